@@ -1,0 +1,141 @@
+"""What an algorithm is, and the loop that runs one."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxudrl import checks, programs, survey
+from jaxudrl.keys import as_key, fold_in
+
+MAX_STEPS = checks.MAX_COUNT - 1
+
+State = Any
+Metrics = dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    """Three pure functions for one run. Batching is the business of `sweep` or `jax.vmap`.
+
+    Args:
+        init: `key -> state`, where the state is any pytree of arrays.
+        step: `(key, state) -> state`, with the same structure, shapes and dtypes.
+        metrics: `state -> {name: array}`. It runs only at recorded steps.
+        max_steps: longer runs are refused, for instance because a counter would overflow.
+        dims: names for the axes of metrics that are not scalars.
+    """
+
+    init: Callable[[Array], State]
+    step: Callable[[Array, State], State]
+    metrics: Callable[[State], Metrics]
+    max_steps: int = MAX_STEPS
+    dims: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+
+def first_state(algorithm: Algorithm, key: Array) -> State:
+    """The state at step 0 of the run with this key."""
+    return _as_arrays(algorithm.init(fold_in(key, 0)))
+
+
+def next_state(algorithm: Algorithm, key: Array, step: Array, state: State) -> State:
+    """The state at `step` from the one before. Its randomness depends on `key` and `step` alone."""
+    after = _as_arrays(algorithm.step(fold_in(key, step), state))
+    if jax.tree.structure(after) != jax.tree.structure(state):
+        raise ValueError(
+            f"step returned {jax.tree.structure(after)} for a state {jax.tree.structure(state)}. "
+            "It takes (key, state) and returns only the new state."
+        )
+    for (path, old), new in zip(jax.tree.leaves_with_path(state), jax.tree.leaves(after), strict=True):
+        if (old.shape, old.dtype) != (new.shape, new.dtype):
+            raise ValueError(
+                f"step turns state{jax.tree_util.keystr(path)} from {old.dtype}{list(old.shape)} into "
+                f"{new.dtype}{list(new.shape)}. Give it that shape and dtype in init."
+            )
+    return after
+
+
+def measure(algorithm: Algorithm, state: State) -> Metrics:
+    """The algorithm's metrics, checked to be named arrays."""
+    metrics = algorithm.metrics(state)
+    if not isinstance(metrics, Mapping) or not all(isinstance(name, str) for name in metrics):
+        raise ValueError(f'metrics must return a dict such as {{"error": ...}}, not a {type(metrics).__name__}.')
+    return {name: jnp.asarray(value) for name, value in metrics.items()}
+
+
+def require_algorithm(value: Any, steps: int) -> Algorithm:
+    """Return `value` if it is an algorithm that can take so many steps."""
+    if not isinstance(value, Algorithm):
+        raise ValueError(f"Expected an Algorithm, such as ju.eudrl.exact(task), not a {type(value).__name__}.")
+    if steps > value.max_steps:
+        raise ValueError(
+            f"steps is {steps:,}, but this algorithm's counters or history would overflow after "
+            f"{value.max_steps:,}. Lower steps."
+        )
+    return value
+
+
+def checked_record(record: Sequence[int] | np.ndarray, steps: int) -> np.ndarray:
+    """The steps to record, as increasing int32 numbers."""
+    if survey.is_traced(record):
+        raise ValueError("record cannot be traced: pass a list or a NumPy array.")
+    numbers = checks.numbers("record", record)
+    if numbers.ndim != 1 or not numbers.size:
+        raise ValueError(f"record must list at least one step, such as [{steps}], not {record!r}.")
+    return np.unique(checks.indices("record", numbers, steps + 1, "the steps of this run"))
+
+
+def run(algorithm: Algorithm, key: Array, steps: int, record: Sequence[int] | None = None) -> tuple[State, Metrics]:
+    """Run one algorithm once. It works under `jax.jit`, `jax.vmap` and `jax.grad`.
+
+    Args:
+        algorithm: what to run.
+        key: `jax.random.key(seed)` gives the run that `sweep` has at that seed.
+        steps: the number of iterations or episodes.
+        record: the steps at which metrics are taken; step 0 is the initial state. They come
+            back in increasing order, each once. Default: every step.
+
+    Returns:
+        The final state, and `{name: [recorded steps, ...]}`.
+    """
+    steps = checks.whole("steps", steps, 0, MAX_STEPS)
+    require_algorithm(algorithm, steps)
+    if record is None:
+        checks.size("Each metric, with every step recorded (pass record),", (steps + 1,))
+    recorded = np.arange(steps + 1, dtype=np.int32) if record is None else checked_record(record, steps)
+    return programs.call(lambda key: _loop(algorithm, key, steps, recorded), as_key(key))
+
+
+def _loop(algorithm: Algorithm, key: Array, steps: int, recorded: np.ndarray) -> tuple[State, Metrics]:
+    # One scan of fixed length, since a loop with traced bounds has no reverse-mode gradient.
+    state = first_state(algorithm, key)
+    first = measure(algorithm, state)
+    due = jnp.asarray(np.append(recorded, -1), jnp.int32)
+    # A step that is not due writes to the next free row, and is overwritten. Hence one spare row.
+    table = jax.tree.map(lambda x: jnp.broadcast_to(x, (len(due), *x.shape)), first)
+
+    def advance(carry: tuple[Array, Array, State, Metrics], _: None) -> tuple[Any, None]:
+        step, row, state, table = carry
+        state = next_state(algorithm, key, step, state)
+        is_due = due[row] == step
+        metrics = lax.cond(is_due, lambda: measure(algorithm, state), lambda: first)
+        table = jax.tree.map(lambda rows, x: lax.dynamic_update_index_in_dim(rows, x, row, 0), table, metrics)
+        return (step + 1, row + is_due, state, table), None
+
+    start = (jnp.int32(1), jnp.int32(recorded[0] == 0), state, table)
+    _, _, state, table = lax.scan(advance, start, length=steps)[0]
+    return state, {name: rows[:-1] for name, rows in table.items()}
+
+
+def _as_arrays(state: State) -> State:
+    """Python scalars and weakly typed arrays get a fixed dtype, which a loop needs."""
+
+    def fixed(leaf: Any) -> Array:
+        array = jnp.asarray(leaf)
+        return lax.convert_element_type(array, array.dtype) if jax.typeof(array).weak_type else array
+
+    return jax.tree.map(fixed, state)

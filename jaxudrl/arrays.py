@@ -1,0 +1,118 @@
+"""Array helpers for the hot loops.
+
+XLA's CPU code for a reduction over a short axis is several times slower than the same sum written
+out term by term. Writing it out also fixes the order of rounding, whatever the batch layout.
+"""
+
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+SHORT_AXIS = 64  # Longer sums are not written out: they would take too long to compile.
+
+# GPUs would otherwise multiply float32 in TF32.
+einsum = partial(jnp.einsum, precision=lax.Precision.HIGHEST)
+
+
+def _slices(x: Array, axis: int) -> list[Array]:
+    axis %= x.ndim
+    return [lax.index_in_dim(x, index, axis, keepdims=False) for index in range(x.shape[axis])]
+
+
+def _fold(pairwise: Callable[..., Array], whole: Callable[..., Array], x: Array, axis: int) -> Array:
+    if 0 < x.shape[axis] <= SHORT_AXIS:
+        return reduce(pairwise, _slices(x, axis))
+    return whole(x, axis)
+
+
+@partial(jax.jit, static_argnums=1)
+def total(x: Array, axis: int = 0) -> Array:
+    """Sum over one axis."""
+    return _fold(lax.add, partial(jnp.sum, dtype=x.dtype), x, axis)
+
+
+@partial(jax.jit, static_argnums=1)
+def largest(x: Array, axis: int = 0) -> Array:
+    """Maximum over one axis."""
+    return _fold(lax.max, jnp.max, x, axis)
+
+
+@partial(jax.jit, static_argnums=2)
+def inner(weights: Array, values: Array, axis: int = 0) -> Array:
+    """Sum `weights * values` over one axis, broadcasting the others. Weights may be integers."""
+    if values.shape[axis] > SHORT_AXIS:
+        return (weights.astype(values.dtype) * values).sum(axis)
+    pairs = zip(_slices(weights, axis), _slices(values, axis), strict=True)
+    return reduce(jnp.add, (weight.astype(value.dtype) * value for weight, value in pairs))
+
+
+def trailing(x: Array, ndim: int) -> Array:
+    """Append axes of length one until `x` has `ndim` axes."""
+    return lax.expand_dims(x, range(x.ndim, ndim))
+
+
+def rows(table: Array, index: Any) -> Array:
+    """`table[index]` for indices known to be in range, without the cost of bounds checks."""
+    return jnp.asarray(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def lookup(table: Array, index: Array) -> Array:
+    """Entries of `table` at flat indices known to be in range."""
+    return rows(table.reshape(-1), index)
+
+
+def tally(table: Array, index: Array, amount: Array | int = 1) -> Array:
+    """Add to an integer table at flat indices known to be in range, which may repeat."""
+    flat = table.reshape(-1).at[index]
+    return flat.add(amount, mode="promise_in_bounds", wrap_negative_indices=False).reshape(table.shape)
+
+
+def ratio(numerator: Array, denominator: Array) -> Array:
+    """Divide, with zero where the denominator is zero and a finite gradient there."""
+    positive = denominator > 0
+    return jnp.where(positive, numerator / jnp.where(positive, denominator, 1), 0)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(1,))
+def normalise(weights: Array, axis: int) -> Array:
+    """Scale `weights` to sum to one along `axis`; uniform where they are all zero."""
+    mass = jnp.expand_dims(total(weights, axis), axis)
+    return jnp.where(mass == 0, 1 / weights.shape[axis], weights / jnp.where(mass == 0, 1, mass))
+
+
+@normalise.defjvp
+def _normalise_jvp(axis: int, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    # The automatic rule divides by mass², which overflows in float32 for a mass under 1e-19.
+    (weights,), (change,) = primals, tangents
+    shares = normalise(weights, axis)
+    inverse = ratio(jnp.ones((), weights.dtype), weights.sum(axis, keepdims=True))
+    return shares, (change - shares * change.sum(axis, keepdims=True)) * inverse
+
+
+def keep_positive(x: Array) -> Array:
+    """Lift tiny positive probabilities to a floor at which their products cannot flush to zero."""
+    floor = float(jnp.finfo(x.dtype).tiny) ** 0.4
+    return jnp.where((x > 0) & (x < floor), floor, x)
+
+
+class RunningSum(NamedTuple):
+    """A compensated (Kahan) sum, whose error does not grow with the number of terms."""
+
+    value: Array
+    excess: Array
+
+    @staticmethod
+    def zeros(shape: tuple[int, ...], dtype: Any) -> "RunningSum":
+        return RunningSum(jnp.zeros(shape, dtype), jnp.zeros(shape, dtype))
+
+    def add(self, term: Array) -> "RunningSum":
+        corrected = term - self.excess
+        value = self.value + corrected
+        return RunningSum(value, (value - self.value) - corrected)
+
+    def mean(self, terms: Array, if_none: Array) -> Array:
+        return jnp.where(terms > 0, self.value / jnp.maximum(terms, 1).astype(self.value.dtype), if_none)

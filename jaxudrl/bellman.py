@@ -1,0 +1,116 @@
+"""The backward and forward recursions on a `Kernel`, for MDPs and command extensions alike.
+
+Tables are `[H, A, S, ...]` in the order of time. Trailing axes, such as goals, ride along.
+"""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxudrl.arrays import inner, keep_positive, largest, rows, total
+from jaxudrl.kernel import Kernel
+
+
+def by_step(table: Array) -> Array:
+    """Lay out a user's `[S, A]` or `[H, S, A]` table as `[1 or H, A, S]`."""
+    return table.reshape(-1, *table.shape[-2:]).swapaxes(1, 2)
+
+
+def at_step(table: Array, step: Array | int) -> Array:
+    """One step's entry of a `[1 or H, ...]` table."""
+    return table[0] if len(table) == 1 else lax.dynamic_index_in_dim(table, step, 0, False)
+
+
+@partial(jax.jit, static_argnames="horizon")
+def backward(
+    kernel: Kernel, final: Array, horizon: int, reward: Array | None = None, policy: Array | None = None
+) -> tuple[Array, Array]:
+    """V `[H, S, ...]` and Q `[H, A, S, ...]` of a policy, or the optimal ones without a policy."""
+
+    def back(values: Array, inputs: tuple[Array, Array | None]) -> tuple[Array, tuple[Array, Array]]:
+        step, rule = inputs
+        q = kernel.expect(values)
+        if reward is not None:
+            q += at_step(reward, step)
+        values = largest(q) if rule is None else inner(rule, q)
+        return values, (values, q)
+
+    return lax.scan(back, final, (jnp.arange(horizon), policy), reverse=True)[1]
+
+
+@jax.jit
+def forward(kernel: Kernel, entering: Array, policy: Array) -> Array:
+    """The mass `[H, S, ...]` in each state, when `entering` `[H, S, ...]` joins at each step."""
+
+    def advance(mass: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
+        joining, rule = inputs
+        mass = keep_positive(mass + joining)
+        return kernel.push(rule * mass), mass
+
+    return lax.scan(advance, jnp.zeros_like(entering[0]), (entering, policy))[1]
+
+
+@jax.jit
+def reachable(kernel: Kernel, entering: Array) -> Array:
+    """Whether some policy can be in each state, `[H, S, ...]`."""
+    possible = kernel.possible()
+
+    def advance(arrived: Array, joining: Array) -> tuple[Array, Array]:
+        here = arrived | (joining > 0)
+        mass = jnp.broadcast_to(here, (kernel.n_actions, *here.shape)).astype(entering.dtype)
+        return possible.push(mass) > 0, here
+
+    return lax.scan(advance, jnp.zeros(entering.shape[1:], bool), entering)[1]
+
+
+def rounding(dtype: Any, horizon: int) -> float:
+    """The relative difference under which two values of a backward pass count as equal."""
+    return float(np.finfo(dtype).eps) * (4 + 2 * horizon**0.5)
+
+
+def gaps(values: Array, q: Array, magnitude: Array) -> Array:
+    """`V - Q`, exactly zero where it is within rounding of sums as large as `magnitude`."""
+    gap = values[:, None] - q
+    return jnp.where(gap <= rounding(q.dtype, len(q)) * magnitude[:, None], 0, gap)
+
+
+@partial(jax.jit, static_argnames="horizon")
+def optimal(kernel: Kernel, reward: Array, horizon: int) -> tuple[Array, Array, Array]:
+    """V*, Q* and the gaps between them, for a `[1 or H, A, S]` reward."""
+    final = jnp.zeros(kernel.n_states, reward.dtype)
+    values, q = backward(kernel, final, horizon, reward)
+    # Rewards of both signs cancel, so V* itself would understate the rounding error.
+    best = q == values[:, None]
+    magnitude, _ = backward(kernel, final, horizon, abs(reward), best / total(best.astype(q.dtype), 1)[:, None])
+    return values, q, gaps(values, q, magnitude)
+
+
+@jax.jit
+def shortfall(kernel: Kernel, initial: Array, gaps: Array, actions: Array) -> Array:
+    """`V* - V` at the initial distribution for `[H, S]` actions.
+
+    It is the expected sum of the gaps along the way. Unlike a difference of two values, that
+    is exactly zero for an optimal policy, so rounding does not pile up in the regret.
+    """
+
+    def back(loss: Array, inputs: tuple[Array, Array]) -> tuple[Array, None]:
+        gap, rule = inputs
+        return pick(gap + kernel.expect(loss), rule), None
+
+    last = pick(gaps[-1], actions[-1])
+    return inner(initial, lax.scan(back, last, (gaps[:-1], actions[:-1]), reverse=True)[0])
+
+
+def pick(table: Array, actions: Array) -> Array:
+    """The entry of an `[A, S]` table at each state's action."""
+    A, S = table.shape
+    if A > 16:
+        return rows(table.reshape(-1), actions * S + jnp.arange(S))
+    picked = table[0]
+    for action in range(1, A):  # Selects fuse and vectorise; a gather does neither.
+        picked = jnp.where(actions == action, table[action], picked)
+    return picked

@@ -1,0 +1,203 @@
+"""The command extension of an MDP (Štrupl et al. 2022, Definition 1), kept in factored form."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxudrl import bellman, checks, survey
+from jaxudrl.arrays import normalise, total
+from jaxudrl.kernel import Kernel
+from jaxudrl.mdp import MDP, Table, require_mdp
+from jaxudrl.pytrees import Validated
+
+
+class CommandExtension(Validated):
+    """An MDP with commands `(h, g)`: be in a state of goal `g` after exactly `h` more steps.
+
+    A policy is `policy[h - 1, g, s, a]`, and a value is the probability of fulfilling the command.
+
+    Args:
+        mdp: the environment. Its horizon is the longest command; its reward is not used.
+        goal_map: `[S]`, the goal that each state fulfils. Default: each state is its own goal.
+        commands: `[H, G, S]` or `[H, G]`, the probability that the first command is `(h, g)`,
+            given the first state. Default: `h = H` and a uniform goal.
+    """
+
+    mdp: MDP
+    goal_map: Array  # [S]
+    commands: Array  # [H, G, S]
+
+    _arrays = ("mdp", "goal_map", "commands")
+
+    def __init__(self, mdp: MDP, goal_map: Table | None = None, commands: Table | None = None) -> None:
+        H, S = require_mdp(mdp).horizon, mdp.n_states
+        goals = checks.numbers("goal_map", np.arange(S) if goal_map is None else goal_map)
+        checks.shape("goal_map", goals, S=(S,))
+        if commands is not None:
+            table = checks.finite("commands", commands, mdp.dtype)
+            G = table.shape[1] if table.ndim > 1 else S
+            checks.shape("commands", table, HG=(H, G), HGS=(H, G, S))
+        elif survey.is_traced(goals):
+            raise ValueError("A traced goal_map hides the number of goals: use a NumPy array, or pass commands.")
+        else:
+            G = int(checks.indices("goal_map", goals, checks.MAX_STATES, "goals").max()) + 1
+            table = np.zeros((H, G), mdp.dtype)
+            table[-1] = 1 / G
+        checks.size("A policy [H, G, S, A]", (H, G, S, mdp.n_actions))
+        vars(self).update(
+            mdp=mdp,
+            goal_map=checks.constant(checks.indices("goal_map", goals, G, "the goals in commands")),
+            commands=_checked_commands(table, mdp),
+        )
+
+    @property
+    def n_goals(self) -> int:
+        return self.commands.shape[-2]
+
+    @property
+    def policy_shape(self) -> tuple[int, int, int, int]:
+        """`(H, G, S, A)`."""
+        return self.mdp.horizon, self.n_goals, self.mdp.n_states, self.mdp.n_actions
+
+    def uniform_policy(self) -> Array:
+        """The policy that ignores its command and acts at random."""
+        return jnp.full(self.policy_shape, 1 / self.mdp.n_actions, self.mdp.dtype)
+
+    def optimal_policy(self) -> Array:
+        """The policy that is uniform over the optimal actions."""
+        return public_layout(normalise((~self.model().optimum().suboptimal).astype(self.mdp.dtype), 1))
+
+    def values(self, policy: Table | None = None) -> Array:
+        """V `[H, G, S]` of a policy, or V* without one."""
+        return public_layout(self._backward(policy)[0])
+
+    def q_values(self, policy: Table | None = None) -> Array:
+        """Q `[H, G, S, A]` of a policy, or Q* without one."""
+        return public_layout(self._backward(policy)[1])
+
+    def visits(self, policy: Table) -> Array:
+        """The expected number of visits `[H, G, S]` that one trajectory pays to each `(h, g, s)`."""
+        return public_layout(self.model().visits(inner_layout(self.checked_policy(policy))))
+
+    def reachable(self) -> Array:
+        """Whether some policy can reach each `(h, g, s)`, `[H, G, S]`."""
+        return public_layout(self.model().optimum().reachable)
+
+    def optimal_objective(self) -> Array:
+        """J*, the largest probability of fulfilling the first command."""
+        return (self.values() * self.commands * self.mdp.initial).sum()
+
+    def metrics(self, policy: Table) -> dict[str, Array]:
+        """A policy's exact `objective`, `rmsve` and `policy_distance`."""
+        model = self.model()
+        return model.metrics(model.optimum(), self.checked_policy(policy))
+
+    def to_mdp(self) -> MDP:
+        """The extension as an ordinary MDP, whose return is 1 if the command is fulfilled.
+
+        State `((h - 1) * G + g) * S + s` is `(h, g, s)`, and one last state absorbs the rest.
+        """
+        H, G, S, A = self.policy_shape
+        end = H * G * S
+        checks.problem_size(end + 1, A)
+        blocks = np.eye(H * G, k=-G, dtype=self.mdp.dtype)  # Each step lowers h and keeps g.
+        moves = blocks[:, None, None, :, None] * self.mdp.transition[:, :, None, :]
+        transition = jnp.pad(moves.reshape(end, A, end), ((0, 1), (0, 0), (0, 1)))
+        transition = transition.at[: G * S, :, end].set(1).at[end, :, end].set(1)
+        reward = jnp.pad(self.q_values()[0].reshape(G * S, A), ((0, end + 1 - G * S), (0, 0)))
+        return MDP(transition, H, reward, jnp.pad((self.commands * self.mdp.initial).ravel(), (0, 1)))
+
+    def checked_policy(self, policy: Table) -> Array:
+        """`policy` as validated `[H, G, S, A]` probabilities."""
+        table = checks.numbers("policy", policy)
+        checks.shape("policy", table, HGSA=self.policy_shape)
+        return checks.distributions("policy", table, self.mdp.dtype)
+
+    def model(self) -> "Model":
+        """The arrays that learners compute with."""
+        start = inner_layout(self.commands * self.mdp.initial)
+        return Model(Kernel.of(self.mdp.transition), self.goal_map, start)
+
+    def _backward(self, policy: Table | None) -> tuple[Array, Array]:
+        return self.model().backward(None if policy is None else inner_layout(self.checked_policy(policy)))
+
+    def __repr__(self) -> str:
+        return f"CommandExtension({self.mdp!r}, goals={self.n_goals})"
+
+
+def require_task(value: Any) -> CommandExtension:
+    """Return `value` if it is a `CommandExtension`, or say how to make one."""
+    if not isinstance(value, CommandExtension):
+        raise ValueError(f"Expected a task, not a {type(value).__name__}. Wrap an MDP: ju.CommandExtension(mdp).")
+    return value
+
+
+def inner_layout(table: Array) -> Array:
+    """`[h - 1, G, S(, A)]` as the recursions want it: `[time, (A,) S, G]`, where time is `H - h`."""
+    return table[::-1].transpose(0, *range(table.ndim - 1, 0, -1))
+
+
+public_layout = inner_layout  # The change is its own inverse.
+
+
+class Optimum(NamedTuple):
+    """What the metrics compare a policy with, in the inner layout."""
+
+    values: Array  # [H, S, G]
+    suboptimal: Array  # [H, A, S, G]
+    reachable: Array  # [H, S, G]
+
+
+class Model(NamedTuple):
+    """A command extension in the inner layout."""
+
+    kernel: Kernel
+    goal_map: Array  # [S]
+    start: Array  # [H, S, G]: the joint distribution of the first state and command.
+
+    def fulfils(self) -> Array:
+        """`[S, G]`: one where the state fulfils the goal."""
+        return jax.nn.one_hot(self.goal_map, self.start.shape[-1], dtype=self.start.dtype)
+
+    def backward(self, policy: Array | None) -> tuple[Array, Array]:
+        return bellman.backward(self.kernel, self.fulfils(), len(self.start), policy=policy)
+
+    def visits(self, policy: Array) -> Array:
+        return bellman.forward(self.kernel, self.start, policy)
+
+    @jax.jit
+    def optimum(self) -> Optimum:
+        values, q = self.backward(None)
+        return Optimum(values, bellman.gaps(values, q, values) > 0, bellman.reachable(self.kernel, self.start))
+
+    @jax.jit
+    def metrics(self, optimum: Optimum, policy: Array) -> dict[str, Array]:
+        """The three metrics of a policy, which comes in the public layout."""
+        policy = inner_layout(policy)
+        values, _ = self.backward(policy)
+        counted = optimum.reachable.astype(values.dtype)
+        square = (counted * (values - optimum.values) ** 2).sum() / counted.sum()
+        return {
+            "objective": (self.start * values).sum(),
+            # The root has no derivative at zero.
+            "rmsve": jnp.where(square == 0, 0, jnp.sqrt(jnp.where(square == 0, 1, square))),
+            "policy_distance": (counted * total(optimum.suboptimal * policy, 1)).max(),
+        }
+
+
+def _checked_commands(table: Any, mdp: MDP) -> Array:
+    H, G = table.shape[:2]
+    xp = checks.namespace(table, mdp.initial)
+    table = checks.entries("commands", table, table >= 0, "a probability cannot be negative")
+    if table.ndim == 2:
+        flat = checks.distributions("commands", table.ravel(), hint=" over h and g")[:, None]
+    else:
+        by_state = table.reshape(H * G, -1).T
+        # A state that never comes first needs no commands.
+        unused = (xp.asarray(mdp.initial) == 0) & (by_state.sum(-1) == 0)
+        by_state = xp.where(unused[:, None], 1 / (H * G), by_state)
+        flat = checks.distributions("commands for first state ", by_state, hint=" over h and g").T
+    return jnp.broadcast_to(flat, (H * G, mdp.n_states)).reshape(H, G, -1)

@@ -1,0 +1,34 @@
+"""Episodic Upside-Down RL: learners, hindsight relabelling, and the theory of when it fails."""
+
+from jaxudrl.eudrl.data import fit
+from jaxudrl.eudrl.extensions import with_history, with_returns
+from jaxudrl.eudrl.network import mlp, neural
+from jaxudrl.eudrl.segments import count_segments, relabel
+from jaxudrl.eudrl.tabular import exact, random_policy, sampled
+from jaxudrl.eudrl.theory import (
+    average_policy,
+    average_q,
+    check_lemma,
+    segment_distribution,
+    segment_probability,
+    segment_weights,
+)
+
+__all__ = [
+    "average_policy",
+    "average_q",
+    "check_lemma",
+    "count_segments",
+    "exact",
+    "fit",
+    "mlp",
+    "neural",
+    "random_policy",
+    "relabel",
+    "sampled",
+    "segment_distribution",
+    "segment_probability",
+    "segment_weights",
+    "with_history",
+    "with_returns",
+]

@@ -1,0 +1,117 @@
+"""What an explorer has seen, and the episodes that add to it."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxudrl import checks
+from jaxudrl.arrays import SHORT_AXIS, lookup, tally
+from jaxudrl.kernel import Kernel
+from jaxudrl.mdp import MDP, require_mdp
+from jaxudrl.keys import uniform
+from jaxudrl.sampling.rows import draw, move, move_thresholds, thresholds
+
+
+class Path(NamedTuple):
+    """One episode."""
+
+    entries: Array  # [H] flat indices into `Counts.tallies`.
+    states: Array  # [H] the states that they led to.
+
+
+class Counts(NamedTuple):
+    """Transitions seen so far, pooled over steps. `ju.explore.transition_counts` gives `[S, A, S']`.
+
+    The table of successors is storage only: nothing is inferred from which slots exist.
+    """
+
+    tallies: Array  # [K, A, S] int32, in the slots of the true kernel.
+    visits: Array  # [A, S] int32
+    arrivals: Array  # [H, S] int32: how often each step has led to each state.
+    successors: Array | None = None
+
+    def kernel(self, dtype: Any) -> Kernel:
+        """The tallies as weights. Long rows become a matrix product, which needs floats."""
+        long = len(self.tallies) > SHORT_AXIS
+        return Kernel(self.tallies.astype(dtype) if long else self.tallies, self.successors)
+
+    @jax.jit
+    def add(self, path: Path, times: Array | int = 1) -> "Counts":
+        H, S = self.arrivals.shape
+        amount = jnp.asarray(times, jnp.int32)
+        return self._replace(
+            tallies=tally(self.tallies, path.entries, amount),
+            visits=tally(self.visits, lax.rem(path.entries, jnp.int32(self.visits.size)), amount),
+            arrivals=tally(self.arrivals, jnp.arange(H, dtype=jnp.int32) * S + path.states, amount),
+        )
+
+
+class World(NamedTuple):
+    """The true MDP, ready to be played. It holds no reward."""
+
+    kernel: Kernel
+    initial: Array  # [S]
+    moves: Array  # Thresholds of the next state,
+    first_states: Array  # and of the first.
+
+    @staticmethod
+    def of(mdp: MDP) -> "World":
+        return World.on(Kernel.of(require_mdp(mdp).transition), mdp.initial)
+
+    @staticmethod
+    def on(kernel: Kernel, initial: Array) -> "World":
+        return World(kernel, initial, move_thresholds(kernel), thresholds(initial))
+
+    def no_counts(self, horizon: int) -> Counts:
+        K, A, S = self.kernel.weights.shape
+        tables = (jnp.zeros(shape, jnp.int32) for shape in [(K, A, S), (A, S), (horizon, S)])
+        return Counts(*tables, self.kernel.successors)  # type: ignore[call-arg]
+
+    @jax.jit
+    def play(self, key: Array, actions: Array) -> Path:
+        """One episode of the `[H, S]` actions."""
+        _, A, S = self.kernel.weights.shape
+        noise = uniform(key, (len(actions) + 1,), self.initial.dtype)
+
+        def act(state: Array, inputs: tuple[Array, Array]) -> tuple[Array, Path]:
+            offset, for_move = inputs
+            action = lookup(actions, offset + state)
+            slot, after = move(self.kernel, self.moves, state, action, for_move)
+            return after, Path((slot * A + action) * S + state, after)
+
+        offsets = np.arange(len(actions), dtype=np.int32) * S
+        return lax.scan(act, draw(self.first_states, 0, noise[0]), (offsets, noise[1:]))[1]
+
+
+def max_episodes(horizon: int) -> int:
+    """The most episodes after which no int32 count can have overflowed."""
+    return checks.MAX_COUNT // horizon
+
+
+def as_counts(counts: Any) -> Counts:
+    """`Counts` from a state's `counts`, also as `ju.final_states` rebuilds them."""
+    fields = (counts.tallies, counts.visits, counts.arrivals, getattr(counts, "successors", None))
+    return Counts(*jax.tree.map(jnp.asarray, fields))
+
+
+def from_table(mdp: MDP, table: Any) -> Counts:
+    """`Counts` from a user's `[..., S, A, S']` numbers of transitions."""
+    S, A = mdp.n_states, mdp.n_actions
+    table = checks.indices("counts", table, checks.MAX_COUNT, "counts")
+    batch = table.shape[:-3]
+    checks.shape("counts", table, SAS=(*batch, S, A, S))
+    checks.entries("The sum of counts", sums := table.sum(-1, dtype=float), sums <= checks.MAX_COUNT, "that overflows an int32")
+    tallies = jnp.swapaxes(table, -1, -3)
+    return Counts(tallies, tallies.sum(-3, dtype=jnp.int32), jnp.zeros((*batch, mdp.horizon, S), jnp.int32))
+
+
+def transition_counts(counts: Any) -> Array:
+    """An explorer's `state.counts` as `[..., S, A, S']` integers, for one run or a batch."""
+    counts = as_counts(counts)
+    dense = Kernel.dense
+    for _ in counts.tallies.shape[:-3]:
+        dense = jax.vmap(dense)
+    return dense(Kernel(counts.tallies, counts.successors))

@@ -1,0 +1,5 @@
+"""Drawing from rows of probabilities, and rolling out trajectories."""
+
+from jaxudrl.sampling.trajectories import Trajectories, trajectories
+
+__all__ = ["Trajectories", "trajectories"]

@@ -1,0 +1,50 @@
+"""The one way to draw from a row of probabilities: binary search in its running sums."""
+
+from itertools import accumulate
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxudrl.arrays import lookup
+from jaxudrl.kernel import Kernel
+
+
+@jax.jit
+def thresholds(probabilities: Array) -> Array:
+    """Running sums over the last axis, in the form that `draw` searches.
+
+    An outcome of probability zero is never drawn, even if the sums end under one.
+    """
+    probabilities = lax.stop_gradient(probabilities)
+    outcomes = probabilities.shape[-1]
+    if outcomes <= 8:
+        sums = jnp.stack(list(accumulate(jnp.unstack(probabilities, axis=-1))), -1)
+    else:  # A parallel sum rounds each prefix in its own way, which could open a sliver.
+        sums = lax.cummax(jnp.where(probabilities > 0, probabilities.cumsum(-1), 0), probabilities.ndim - 1)
+    sums = jnp.where(sums < sums[..., -1:], sums, jnp.inf)
+    padding = [(0, 0)] * (sums.ndim - 1) + [(0, (1 << (outcomes - 1).bit_length()) - outcomes)]
+    return jnp.pad(sums, padding, constant_values=jnp.inf)
+
+
+@jax.jit
+def draw(table: Array, row: Array | int, uniform: Array) -> Array:
+    """The outcome that each uniform number selects in its (flat) row of a `thresholds` table."""
+    width = table.shape[-1]
+    first = jnp.asarray(row, jnp.int32) * width
+    outcome = jnp.zeros(uniform.shape, jnp.int32)
+    for level in reversed(range(width.bit_length() - 1)):
+        stride = 1 << level
+        outcome += jnp.where(lookup(table, first + outcome + (stride - 1)) <= uniform, stride, 0).astype(jnp.int32)
+    return outcome
+
+
+def move_thresholds(kernel: Kernel) -> Array:
+    """A kernel's rows for `move`."""
+    return thresholds(kernel.weights.transpose(1, 2, 0))
+
+
+def move(kernel: Kernel, table: Array, state: Array, action: Array, uniform: Array) -> tuple[Array, Array]:
+    """Draw one transition: the kernel's slot, and the next state."""
+    slot = draw(table, action * kernel.n_states + state, uniform)
+    return slot, kernel.next_state(slot, action, state)

@@ -1,0 +1,85 @@
+"""Facts about traced values that hold over a whole grid of parameters.
+
+Inside a trace a kernel's entries are hidden, so it can be neither validated nor found to be
+sparse. Whoever traces a builder can open a `Survey`, which collects these questions, and answer
+them by evaluating the builder over the grid. Without a survey they go unanswered.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+from jax.extend.core import get_opaque_trace_state
+
+
+@dataclass
+class Survey:
+    """What one trace of a builder was told, and what it asked."""
+
+    trace: Any
+    answers: Sequence[np.ndarray]
+    asked: list[Array] = field(default_factory=list)
+    conditions: list[Array] = field(default_factory=list)
+    question: Array | None = None  # The first mask for which there was no answer.
+
+
+class _Unanswered(BaseException):
+    """Ends the trace early. Not an `Exception`, so that a builder's own handlers let it pass."""
+
+
+_current: ContextVar[Survey | None] = ContextVar("survey", default=None)
+
+
+@contextmanager
+def opened(answers: Sequence[np.ndarray]) -> Iterator[Survey]:
+    """Survey the current trace. The block ends at the first question that `answers` leaves open."""
+    survey = Survey(get_opaque_trace_state(), answers)
+    token = _current.set(survey)
+    try:
+        yield survey
+    except _Unanswered:
+        pass
+    finally:
+        _current.reset(token)
+
+
+def _open_survey() -> Survey | None:
+    # Values of an inner trace (the user's own jit, grad or scan) cannot leave it.
+    survey = _current.get()
+    return survey if survey and survey.trace == get_opaque_trace_state() else None
+
+
+def is_traced(value: Any) -> bool:
+    """Whether any leaf of `value` is hidden by a JAX transformation."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
+
+
+def require(condition: Array) -> None:
+    """Demand that a traced condition holds at every point of the grid."""
+    if survey := _open_survey():
+        survey.conditions.append(condition.all())
+
+
+def support(array: Any) -> np.ndarray | None:
+    """Where `array` is non-zero at some point of the grid, or None if that cannot be known."""
+    if not is_traced(array):
+        return np.asarray(array) != 0
+    survey = _open_survey()
+    if survey is None:
+        return None
+    for asked, answer in zip(survey.asked, survey.answers, strict=False):
+        if asked is array:
+            return answer
+    if len(survey.asked) == len(survey.answers):
+        survey.question = array != 0
+        raise _Unanswered
+    answer = survey.answers[len(survey.asked)]
+    survey.asked.append(array)
+    # Fails only if the builder gave another array when the answer was worked out.
+    require(answer | (array == 0))
+    return answer

@@ -1,0 +1,151 @@
+"""The axes, seeds and recorded steps of a sweep."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxudrl import checks
+
+MAX_RUNS = 2**31 - 1
+MAX_COMPILATIONS = 1000
+_EVERY_STEP_UP_TO = 500
+
+
+class Axis(NamedTuple):
+    labels: np.ndarray  # The result's coordinate.
+    values: Sequence[Any] | None  # What the builder gets, one compilation each; None if vectorised.
+
+
+class Slab(NamedTuple):
+    """The part of the grid that shares one value of every compiled axis."""
+
+    fixed: dict[str, Any]
+    names: tuple[str, ...]  # Of the vectorised axes.
+    points: np.ndarray  # [points, names]: their values.
+    cells: np.ndarray  # [points]: flat positions in the whole grid, increasing.
+
+
+@dataclass(frozen=True)
+class Grid:
+    axes: dict[str, Axis]
+
+    @staticmethod
+    def of(axes: Mapping[str, Any] | None) -> "Grid":
+        if not isinstance(axes, Mapping | None):
+            raise ValueError(f'axes must be a dict such as {{"alpha": [0.6, 0.9]}}, not a {type(axes).__name__}.')
+        grid = Grid({name: _axis(name, values) for name, values in (axes or {}).items()})
+        compilations = math.prod(len(axis.values) for axis in grid.axes.values() if axis.values is not None)
+        if compilations > MAX_COMPILATIONS:
+            raise ValueError(
+                f"The axes that are not floats need {compilations:,} compilations; the limit is "
+                f"{MAX_COMPILATIONS:,}. Write real-valued settings as floats (1.0, not 1), which are vectorised."
+            )
+        return grid
+
+    @property
+    def labels(self) -> dict[str, np.ndarray]:
+        return {name: axis.labels for name, axis in self.axes.items()}
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(axis.labels) for axis in self.axes.values())
+
+    def slabs(self) -> Iterator[Slab]:
+        cells = np.arange(math.prod(self.shape)).reshape(self.shape)
+        floats = {name: axis.labels for name, axis in self.axes.items() if axis.values is None}
+        points = np.stack(np.meshgrid(*floats.values(), indexing="ij"), -1) if floats else np.empty((1, 0))
+        points = points.reshape(-1, len(floats)) if floats else points
+        choices = [[slice(None)] if a.values is None else range(len(a.values)) for a in self.axes.values()]
+        for index in itertools.product(*choices):
+            pairs = zip(self.axes.items(), index, strict=True)
+            fixed = {name: axis.values[place] for (name, axis), place in pairs if axis.values is not None}
+            yield Slab(fixed, tuple(floats), points, np.ravel(cells[index]))
+
+
+def describe_cell(labels: Mapping[str, np.ndarray], cell: int) -> list[str]:
+    """A cell's coordinates, as `name=value`."""
+    index = np.unravel_index(cell, tuple(map(len, labels.values())))
+    return [f"{name}={values[place]}" for (name, values), place in zip(labels.items(), index, strict=True)]
+
+
+def _axis(name: str, values: Any) -> Axis:
+    if not isinstance(name, str) or not name.isidentifier() or name in ("seed", "step"):
+        raise ValueError(f"An axis is named after an argument of the builder, other than seed and step; not {name!r}.")
+    if isinstance(values, Mapping):
+        axis = Axis(_labels(list(values)), list(values.values()))
+    elif isinstance(values, np.ndarray | jax.Array | range | list | tuple) or hasattr(values, "__array__"):
+        axis = _listed_axis(name, values)
+    else:
+        raise ValueError(f"Axis {name!r} must be a list of values, such as [{values!r}].")
+    if not len(axis.labels):
+        raise ValueError(f"Axis {name!r} has no values.")
+    distinct, repeats = np.unique(axis.labels, return_counts=True)
+    if len(distinct) < len(axis.labels):
+        raise ValueError(
+            f"Axis {name!r} has {distinct[repeats.argmax()].item()!r} more than once. "
+            "Drop the repeat, or give each value a label with a dict: {label: value}."
+        )
+    return axis
+
+
+def _listed_axis(name: str, values: Any) -> Axis:
+    if hasattr(values, "__array__"):
+        values = np.asarray(values)
+        if values.ndim != 1:
+            raise ValueError(f"Axis {name!r} has shape {list(values.shape)}. For arrays, use a dict: {{label: array}}.")
+    if not (isinstance(values, np.ndarray) and values.dtype.kind == "f"):
+        values = [v.item() if isinstance(v, np.generic | np.ndarray | jax.Array) and not v.ndim else v for v in values]
+    labels = _labels(values)
+    if labels.dtype.kind != "f":
+        return Axis(labels, values)
+    checks.entries(name, labels, ~np.isnan(labels), "an axis needs numbers")
+    return Axis(labels, None)
+
+
+def _labels(values: Any) -> np.ndarray:
+    """Numbers and flags label themselves; anything else is labelled with text."""
+    if isinstance(values, np.ndarray):
+        return values
+    kinds = {bool if isinstance(v, bool) else Real if isinstance(v, Real) else str for v in values}
+    if kinds in ({bool}, {Real}):
+        return np.asarray(values)
+    return np.array([_text(value) for value in values], str)
+
+
+def _text(value: Any) -> str:
+    named = getattr(value, "func", value)  # A partial's own text holds an address in memory.
+    if not hasattr(named, "__name__"):
+        return str(value)
+    settings = [*map(_text, getattr(value, "args", ())), *(f"{k}={_text(v)}" for k, v in getattr(value, "keywords", {}).items())]
+    return f"{named.__name__}({', '.join(settings)})" if settings else str(named.__name__)
+
+
+def checked_seeds(seeds: int | Sequence[int], cells: int) -> np.ndarray:
+    """The seeds as distinct int64 numbers."""
+    is_count = isinstance(seeds, Integral) or np.ndim(seeds) == 0
+    count = checks.whole("seeds, a count or a list,", seeds, 1, 2**32) if is_count else len(seeds)  # type: ignore[arg-type]
+    if count * cells > MAX_RUNS:
+        raise ValueError(f"The sweep has {count * cells:,} runs; the limit is {MAX_RUNS:,}. Use fewer seeds or values.")
+    if is_count:
+        return np.arange(count)
+    listed = checks.numbers("seeds", seeds)
+    if listed.ndim != 1 or not count or listed.dtype.kind not in "iu":
+        raise ValueError(f"seeds must be a count or a list of at least one integer, not {seeds!r}.")
+    listed = listed.astype(np.int64)
+    checks.entries("seeds", listed, (listed >= 0) & (listed < 2**32), "a seed must be from 0 to 2**32 - 1")
+    if len(np.unique(listed)) < count:
+        raise ValueError("seeds has a repeat, which would count one run twice. Drop it.")
+    return listed
+
+
+def default_record(steps: int) -> np.ndarray:
+    """Every step of a short run. Of a long one, enough for both a linear and a logarithmic plot."""
+    if steps <= _EVERY_STEP_UP_TO:
+        return np.arange(steps + 1, dtype=np.int32)
+    return np.unique(np.r_[np.linspace(0, steps, 201), np.geomspace(1, steps, 100)].round()).astype(np.int32)

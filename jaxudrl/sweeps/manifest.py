@@ -1,0 +1,120 @@
+"""What a store says about the experiment that it holds, and how two such statements differ."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jaxlib
+import numpy as np
+import xarray as xr
+
+from jaxudrl import __version__
+from jaxudrl.sweeps.table import Experiment, Variable
+
+FORMAT = 1
+
+
+def provenance(device: str, dtype: str) -> dict[str, Any]:
+    """The attributes that say what computed a result."""
+
+    versions = f"jaxudrl {__version__}, jax {jax.__version__}, jaxlib {jaxlib.__version__}, numpy {np.__version__}"
+    return {"versions": versions, "device": device, "dtype": dtype}
+
+
+@dataclass(frozen=True)
+class Manifest:
+    experiment: Experiment
+    seeds: np.ndarray
+    fingerprints: list[dict[str, Any]]  # One per compilation.
+    attrs: dict[str, Any]  # Provenance and the user's own.
+
+    def identity(self) -> str:
+        """A hash of everything that must not change between the calls that fill one store."""
+        stated = self.to_json()
+        parts = [stated[name] for name in ("axes", "steps", "record", "fingerprints")]
+        return hashlib.sha256(json.dumps([parts, sorted(stated["variables"].items())]).encode()).hexdigest()
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "jaxudrl_format": FORMAT,
+            "axes": {name: [labels.dtype.str, labels.tolist()] for name, labels in self.experiment.axes.items()},
+            "steps": self.experiment.steps,
+            "record": self.experiment.record.tolist(),
+            "variables": self.experiment.variables,
+            "seeds": self.seeds.tolist(),
+            "fingerprints": self.fingerprints,
+            "attrs": self.attrs,
+        }
+
+    @staticmethod
+    def from_json(stated: Mapping[str, Any]) -> "Manifest":
+        experiment = Experiment(
+            {name: np.array(labels, dtype) for name, (dtype, labels) in stated["axes"].items()},
+            stated["steps"],
+            np.array(stated["record"], np.int32),
+            {name: Variable(tuple(dims), tuple(shape), dtype) for name, (dims, shape, dtype) in stated["variables"].items()},
+        )
+        return Manifest(experiment, np.array(stated["seeds"], np.int64), stated["fingerprints"], stated["attrs"])
+
+    def dataset_attrs(self) -> dict[str, Any]:
+        """The attributes of a stored result. Its coordinates say the rest."""
+        stated = {"axes": list(self.experiment.axes), "programs": self.fingerprints}
+        return {**self.attrs, "jaxudrl_format": FORMAT, "fingerprint": json.dumps(stated)}
+
+    @staticmethod
+    def from_dataset(result: xr.Dataset) -> "Manifest":
+        attrs = {k: v.item() if isinstance(v, np.generic) else v for k, v in result.attrs.items()}
+        stated = json.loads(attrs.pop("fingerprint"))
+        del attrs["jaxudrl_format"]
+        lead = len(stated["axes"]) + 1
+        experiment = Experiment(
+            {name: np.array(result[name].values.tolist(), None if result[name].dtype.kind == "O" else result[name].dtype) for name in stated["axes"]},
+            attrs["steps"],
+            result.step.values.astype(np.int32),
+            {str(name): Variable(tuple(map(str, x.dims[lead:])), x.shape[lead:], x.dtype.name) for name, x in result.items()},
+        )
+        return Manifest(experiment, result.seed.values, stated["programs"], attrs)
+
+
+def differences(stored: Manifest, asked: Manifest) -> list[str]:
+    """What keeps `asked` from being the same experiment as `stored`."""
+    old, new = stored.experiment, asked.experiment
+    found = []
+    if list(old.axes) != list(new.axes):
+        found.append(_change("the axes", list(old.axes), list(new.axes)))
+    else:
+        changed = [name for name in old.axes if old.axes[name].tolist() != new.axes[name].tolist()]
+        found += [_change(f"axis {name}", old.axes[name], new.axes[name]) for name in changed]
+    if old.steps != new.steps:
+        found.append(_change("steps", old.steps, new.steps))
+    elif not np.array_equal(old.record, new.record):
+        found.append(_change("record", old.record, new.record))
+    if stored.attrs["dtype"] != asked.attrs["dtype"]:
+        found.append(_change("dtype", stored.attrs["dtype"], asked.attrs["dtype"]))
+    if old.variables.keys() != new.variables.keys():
+        found.append(_change("the metrics and states kept", sorted(old.variables), sorted(new.variables)))
+    if not found:
+        for before, now in zip(stored.fingerprints, asked.fingerprints, strict=True):
+            found += [text for text in _program_differences(before, now) if text not in found]
+        if found and stored.attrs["versions"] != asked.attrs["versions"]:
+            found.append(_change("versions", stored.attrs["versions"], asked.attrs["versions"]))
+    return found
+
+
+def _program_differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
+    if before["program"] != now["program"]:
+        alike = len(before["numbers"]) == len(now["numbers"])
+        pairs = [pair for pair in zip(before["numbers"], now["numbers"], strict=False) if alike and pair[0] != pair[1]]
+        yield _change("a number in the builder", *pairs[0]) if pairs else "the builder's code, sizes or options"
+    else:
+        for (shape, old), (_, new) in zip(before["arrays"], now["arrays"], strict=True):
+            if old != new:
+                yield f"the values in an array of shape {shape} that the builder uses (the MDP, a policy or a setting)"
+
+
+def _change(what: str, before: Any, now: Any) -> str:
+    with np.printoptions(threshold=8, edgeitems=2, linewidth=10**6):
+        return f"{what} (stored {before}, now {now})"

@@ -1,0 +1,123 @@
+"""The entry point of the engine."""
+
+import math
+import os
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from jaxudrl import checks
+from jaxudrl.algorithm import MAX_STEPS, Algorithm, checked_record
+from jaxudrl.sweeps import hardware, tracing
+from jaxudrl.sweeps.grid import Grid, checked_seeds, default_record, describe_cell
+from jaxudrl.sweeps.jobs import Job, variables_of
+from jaxudrl.sweeps.manifest import Manifest, provenance
+from jaxudrl.sweeps.pools import ClusterPool, LocalPool, Pool
+from jaxudrl.sweeps.schedule import Scheduler
+from jaxudrl.sweeps.store import SaveError, Store
+from jaxudrl.sweeps.table import Experiment, Table
+
+
+def sweep(
+    build: Callable[..., Algorithm],
+    axes: Mapping[str, Any] | None = None,
+    *,
+    seeds: int | Sequence[int] = 1,
+    steps: int,
+    record: Sequence[int] | np.ndarray | None = None,
+    path: str | os.PathLike[str] | None = None,
+    states: bool = False,
+    progress: bool = True,
+    save_every: float = 20.0,
+    devices: Sequence[Any] | None = None,
+    client: Any = None,
+    chunk_size: int | None = None,
+    attrs: Mapping[str, str | float] | None = None,
+) -> xr.Dataset:
+    """Run `build(**point)` at every point of a grid and for every seed.
+
+    Args:
+        build: takes one keyword per axis and returns an `Algorithm`. It is traced, so a float axis
+            reaches it as a JAX scalar.
+        axes: `{name: values}`. Floats are vectorised. Anything else, and any `{label: value}`
+            dict, compiles once per value.
+        seeds: a count or a list. Seed `n` is the run of `jax.random.key(n)`, at every point.
+        steps: the number of iterations or episodes.
+        record: the steps at which metrics are taken. Default: all of up to 500, else about 300.
+        path: a folder or a `.nc` file to save to. The same call then resumes, and one with more
+            seeds computes only the new ones.
+        states: also keep each run's final state, for `final_states`.
+        progress: show a progress bar.
+        save_every: seconds between saves.
+        devices: the local JAX devices to use. Default: all.
+        client: a Dask `distributed.Client` whose workers do the runs.
+        chunk_size: runs per chunk, in place of the engine's choice.
+        attrs: further attributes for the result.
+
+    Returns:
+        One variable per metric, with dimensions `(*axes, seed, step)`.
+    """
+    grid, steps = Grid.of(axes), checks.whole("steps", steps, 0, MAX_STEPS)
+    tracing.require_builder(build, list(grid.axes))
+    wanted = checked_seeds(seeds, math.prod(grid.shape))
+    recorded = default_record(steps) if record is None else checked_record(record, steps)
+    save_every = checks.real("save_every", save_every, strict=True)
+    if not all(isinstance(k, str) and k.isidentifier() and type(v) in (str, int, float) for k, v in (attrs or {}).items()):
+        raise ValueError(f"attrs must map identifiers to text or numbers, not {attrs!r}.")
+    _require_room(math.prod(grid.shape) * len(wanted), 8 * len(grid.axes) + 4 * len(recorded), copies=1)
+
+    def locate(cell: int) -> str:
+        return ", ".join(describe_cell(grid.labels, cell)) or "the only point"
+
+    slabs = list(grid.slabs())
+    programs = [tracing.prepare(build, slab, steps, locate) for slab in slabs]
+    experiment = Experiment(grid.labels, steps, recorded, variables_of(programs, list(grid.axes), len(recorded), states))
+    _require_room(experiment.cells * len(wanted), experiment.bytes_per_run(), copies=1 if path is None else 3)
+
+    with ExitStack() as stack:
+        pool: Pool = stack.enter_context(closing(LocalPool(devices) if client is None else ClusterPool(client)))
+        plans = [
+            hardware.choose_layout(program, len(slab.cells) * (len(wanted) if program.uses_seed else 1), pool.hardware)
+            for program, slab in zip(programs, slabs, strict=True)
+        ]
+        about = {**(attrs or {}), **provenance(pool.hardware.name, programs[0].recipe.dtype.name), "steps": steps}
+        store = None if path is None else Store(path)
+        if store is None:
+            table, begun = Table(experiment, wanted), []
+        else:
+            stack.enter_context(store.locked())
+            table, begun = store.open(Manifest(experiment, wanted, [p.fingerprint() for p in programs], about))
+
+        jobs = []
+        for program, slab, (layout, _) in zip(programs, slabs, plans, strict=True):
+            if chunk_size is not None:
+                layout = layout._replace(width=checks.whole("chunk_size", chunk_size))
+            jobs.append(Job(program, slab, layout, table, wanted))
+            for saved in begun:
+                jobs[-1].resume(*saved)
+        at_once = min(fitting for _, fitting in plans) if client is None else None
+        try:
+            Scheduler(jobs, pool, at_once, store, save_every, progress).run()
+            for job in jobs:
+                job.share_among_seeds()
+            about = store.finish() if store else about
+        except SaveError as error:
+            error.result = table.to_dataset(wanted, about)
+            raise
+
+    if nans := [text for job in jobs for text in job.describe_nans()]:
+        warnings.warn("; ".join(nans) + ".", RuntimeWarning, stacklevel=2)
+    return table.to_dataset(wanted, about)
+
+
+def _require_room(runs: int, bytes_per_run: int, copies: int) -> None:
+    needed, free = runs * bytes_per_run * copies, hardware.host_memory()
+    if needed > 0.8 * free:
+        raise ValueError(
+            f"The result of {runs:,} runs needs {hardware.size_text(needed)} of memory, and {hardware.size_text(free)} "
+            "is free. Record fewer steps (record=), use fewer seeds or axis values, or leave out states=True."
+        )
