@@ -13,9 +13,16 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 SHORT_AXIS = 64  # Longer sums are not written out: they would take too long to compile.
+_STREAMS = 10
+_STRETCH = 30
 
 # GPUs would otherwise multiply float32 in TF32.
 einsum = partial(jnp.einsum, precision=lax.Precision.HIGHEST)
+
+
+def stored(x: Array) -> Array:
+    """Compute `x` once, into memory. XLA would otherwise repeat the work inside each of its users."""
+    return lax.optimization_barrier(x)
 
 
 def _slices(x: Array, axis: int) -> list[Array]:
@@ -41,13 +48,39 @@ def largest(x: Array, axis: int = 0) -> Array:
     return _fold(lax.max, jnp.max, x, axis)
 
 
-@partial(jax.jit, static_argnums=2)
-def inner(weights: Array, values: Array, axis: int = 0) -> Array:
-    """Sum `weights * values` over one axis, broadcasting the others. Weights may be integers."""
-    if values.shape[axis] > SHORT_AXIS:
-        return (weights.astype(values.dtype) * values).sum(axis)
-    pairs = zip(_slices(weights, axis), _slices(values, axis), strict=True)
-    return reduce(jnp.add, (weight.astype(value.dtype) * value for weight, value in pairs))
+def _sum_of_terms(term: Callable[[Any], Array], count: int) -> Array:
+    """`term(0) + term(1) + ...` in that order. A long sum is a loop over written-out stretches."""
+
+    def stretch(result: Array, first: Any, length: int) -> Array:
+        for offset in range(length):
+            # A processor prefetches only so many streams at once.
+            pause = offset % _STREAMS == 0 and offset and count > 2 * _STREAMS
+            result = (stored(result) if pause else result) + term(first + offset)
+        return result
+
+    if count <= SHORT_AXIS:
+        return stretch(term(0), 1, count - 1)
+    rounds, spare = divmod(count - 1, _STRETCH)
+    start = stretch(term(0), 1, spare)
+    return lax.fori_loop(0, rounds, lambda i, result: stretch(result, 1 + spare + i * _STRETCH, _STRETCH), start)
+
+
+def _entry(x: Array, index: Any) -> Array:
+    if isinstance(index, int):
+        return lax.index_in_dim(x, index, 0, keepdims=False)
+    return lax.dynamic_index_in_dim(x, index, 0, keepdims=False, allow_negative_indices=False)
+
+
+@jax.jit
+def inner(weights: Array, values: Array) -> Array:
+    """Sum `weights * values` over the first axis, broadcasting the others. Weights may be integers."""
+    return _sum_of_terms(lambda k: _entry(weights, k).astype(values.dtype) * _entry(values, k), len(values))
+
+
+@jax.jit
+def inner_rows(weights: Array, table: Array, index: Array) -> Array:
+    """`inner(weights, rows(table, index))`. Each gather has one user, so it fuses into the sum."""
+    return _sum_of_terms(lambda k: _entry(weights, k) * rows(table, _entry(index, k)), len(index))
 
 
 def trailing(x: Array, ndim: int) -> Array:
@@ -67,7 +100,8 @@ def lookup(table: Array, index: Array) -> Array:
 
 def tally(table: Array, index: Array, amount: Array | int = 1) -> Array:
     """Add to an integer table at flat indices known to be in range, which may repeat."""
-    flat = table.reshape(-1).at[index]
+    flat = table.reshape(-1).at[stored(index)]
+    amount = stored(amount) if jnp.ndim(amount) else amount
     return flat.add(amount, mode="promise_in_bounds", wrap_negative_indices=False).reshape(table.shape)
 
 

@@ -11,8 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxudrl.arrays import inner, keep_positive, largest, rows, total
+from jaxudrl.arrays import inner, inner_rows, keep_positive, largest, rows, stored, total
 from jaxudrl.kernel import Kernel
+
+_READ_WHOLE = 2**14  # Entries of a dense kernel, up to which one product serves a chunk of runs best.
 
 
 def by_step(table: Array) -> Array:
@@ -22,7 +24,12 @@ def by_step(table: Array) -> Array:
 
 def at_step(table: Array, step: Array | int) -> Array:
     """One step's entry of a `[1 or H, ...]` table."""
-    return table[0] if len(table) == 1 else lax.dynamic_index_in_dim(table, step, 0, False)
+    return table[0] if len(table) == 1 else lax.dynamic_index_in_dim(table, step, 0, False, allow_negative_indices=False)
+
+
+def put_step(table: Array, entry: Array, step: Array | int) -> Array:
+    """Replace one step's entry of an `[H, ...]` table, in place where XLA can."""
+    return lax.dynamic_update_index_in_dim(table, entry, step, 0, allow_negative_indices=False)
 
 
 @partial(jax.jit, static_argnames="horizon")
@@ -36,6 +43,7 @@ def backward(
         q = kernel.expect(values)
         if reward is not None:
             q += at_step(reward, step)
+        q = stored(q)
         values = largest(q) if rule is None else inner(rule, q)
         return values, (values, q)
 
@@ -89,20 +97,30 @@ def optimal(kernel: Kernel, reward: Array, horizon: int) -> tuple[Array, Array, 
     return values, q, gaps(values, q, magnitude)
 
 
-@jax.jit
-def shortfall(kernel: Kernel, initial: Array, gaps: Array, actions: Array) -> Array:
-    """`V* - V` at the initial distribution for `[H, S]` actions.
+@partial(jax.jit, static_argnames="batched")
+def shortfall(kernel: Kernel, initial: Array, gaps: Array, actions: Array, batched: bool = False) -> Array:
+    """`V* - V` at the initial distribution for `[H, S]` actions, which may be one of a `batched` many.
 
     It is the expected sum of the gaps along the way. Unlike a difference of two values, that
     is exactly zero for an optimal policy, so rounding does not pile up in the regret.
     """
-
-    def back(loss: Array, inputs: tuple[Array, Array]) -> tuple[Array, None]:
-        gap, rule = inputs
-        return pick(gap + kernel.expect(loss), rule), None
-
+    S, matrix = kernel.n_states, kernel.matrix
     last = pick(gaps[-1], actions[-1])
-    return inner(initial, lax.scan(back, last, (gaps[:-1], actions[:-1]), reverse=True)[0])
+    if matrix is None or matrix.size <= _READ_WHOLE or batched:
+
+        def back(loss: Array, inputs: tuple[Array, Array]) -> tuple[Array, None]:
+            gap, rule = inputs
+            return pick(stored(gap + kernel.expect(loss)), rule), None
+
+        return (initial * lax.scan(back, last, (gaps[:-1], actions[:-1]), reverse=True)[0]).sum()
+
+    # Going forward reads only the rows of the chosen actions.
+    def forth(carry: tuple[Array, Array], inputs: tuple[Array, Array]) -> tuple[tuple[Array, Array], None]:
+        (mass, loss), (gap, rule) = carry, inputs
+        return (inner_rows(mass, matrix, stored(rule * S + jnp.arange(S))), loss + mass * pick(gap, rule)), None
+
+    (mass, loss), _ = lax.scan(forth, (initial, jnp.zeros_like(initial)), (gaps[:-1], actions[:-1]))
+    return (loss + mass * last).sum()
 
 
 def pick(table: Array, actions: Array) -> Array:

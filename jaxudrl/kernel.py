@@ -11,9 +11,17 @@ import numpy as np
 from jax import Array
 
 from jaxudrl import checks, survey
-from jaxudrl.arrays import SHORT_AXIS, einsum, inner, lookup, rows, total, trailing
+from jaxudrl.arrays import einsum, inner, inner_rows, lookup, rows, stored, total, trailing
 
 _ALWAYS_DENSE = 6  # With so few states, looking successors up costs more than it saves.
+
+
+class Incoming(NamedTuple):
+    """The J entries of a sparse kernel that lead to each state, padded with weight zero."""
+
+    weights: Array  # [S', J]
+    pairs: Array  # [S', J]: flat indices into [A, S].
+    places: Array  # [K, A, S]: where each entry stands in [S', J], flat.
 
 
 class Kernel(NamedTuple):
@@ -21,34 +29,38 @@ class Kernel(NamedTuple):
 
     weights: Array  # [K, A, S]
     successors: Array | None = None  # [K, A or 1, S] states; None if slot k is state k.
-    sources: Array | None = None  # [J, S'] flat indices of the weights that lead to each state.
+    incoming: "Incoming | None" = None  # For a sparse kernel of probabilities.
+    matrix: Array | None = None  # [A * S, S']: a dense one, as a matrix product wants it.
 
     @staticmethod
     def of(transition: Array) -> "Kernel":
         """Lay out `[S, A, S']` probabilities, sparsely if they are known to be mostly zero."""
         S, A, _ = transition.shape
-        weights = checks.numbers("transition", transition).transpose(2, 1, 0)
+        table = checks.numbers("transition", transition)
         # A NaN marks a kernel that failed its checks inside the user's own jit.
-        checks.entries("transition", weights, weights >= 0, "a probability cannot be negative")
+        checks.entries("transition", table[..., 0], table[..., 0] >= 0, "a probability cannot be negative")
         support = survey.support(transition) if S > _ALWAYS_DENSE else None
         if support is None or support.sum(-1).max() > S // 2:
-            return Kernel(checks.constant(weights))
+            matrix = table.transpose(1, 0, 2).reshape(A * S, S)
+            return Kernel(checks.constant(table.transpose(2, 1, 0)), matrix=checks.constant(matrix))
 
         by_pair = support.transpose(1, 0, 2)
         by_state = by_pair.any(0, keepdims=True)
         # If a state's actions have nearly the same successors, one lookup serves them all.
-        shared = by_state.sum(-1).max() <= 1.5 * by_pair.sum(-1).max()
-        listed = by_state if shared else by_pair
+        listed = by_state if by_state.sum(-1).max() <= 1.5 * by_pair.sum(-1).max() else by_pair
         pair, state = np.nonzero(listed.reshape(-1, S))
-        table = _padded(pair, state, len(listed) * S, -1).reshape(-1, len(listed), S)
-        successors, used = table.clip(0), np.broadcast_to(table >= 0, (len(table), A, S))
-        weights = weights[successors, np.arange(A)[:, None], np.arange(S)] * used
+        padded = _padded(pair, state, len(listed) * S).reshape(-1, len(listed), S)
+        successors, used = padded.clip(0), np.broadcast_to(padded >= 0, (len(padded), A, S))
+        weights = table[np.arange(S), np.arange(A)[:, None], successors] * used
 
         entry = np.flatnonzero(used)
         target = np.broadcast_to(successors, used.shape).ravel()[entry]
         order = np.argsort(target, kind="stable")
-        sources = _padded(target[order], entry[order], S, used.size)
-        return Kernel(*map(checks.constant, (weights, successors, sources)))
+        sources = _padded(target[order], entry[order], S).T
+        places = np.zeros(used.shape, np.int32)
+        places.flat[sources[sources >= 0]] = np.flatnonzero(sources >= 0)
+        incoming = Incoming(weights.ravel()[sources] * (sources >= 0), sources % (A * S), places)
+        return jax.tree.map(checks.constant, Kernel(weights, successors, incoming))  # type: ignore[no-any-return]
 
     @property
     def n_states(self) -> int:
@@ -58,33 +70,48 @@ class Kernel(NamedTuple):
     def n_actions(self) -> int:
         return self.weights.shape[1]
 
-    def at_successors(self, values: Array) -> Array:
-        """Spread `[S', ...]` values over the slots: `[K, A or 1, S or 1, ...]`."""
-        return values[:, None, None] if self.successors is None else rows(values, self.successors)
-
     @jax.jit
     def expect(self, values: Array) -> Array:
         """The weighted sum of `[S', ...]` values after each pair: `[A, S, ...]`."""
-        # Counts decide actions, so their sums must round alike in every batch layout.
-        counts = self.weights.dtype.kind == "i" and len(self.weights) <= SHORT_AXIS
-        if self.successors is None and not counts:
-            return einsum("kas,k...->as...", self.weights.astype(values.dtype), values)
-        return inner(trailing(self.weights, values.ndim + 2), self.at_successors(values))
+        K, A, S = self.weights.shape
+        if self.matrix is not None:
+            return einsum("pk,k...->p...", self.matrix, values).reshape(A, S, *values.shape[1:])
+        # No matrix product for counts: they decide actions, so they must round alike in every batch layout.
+        if self.successors is None:
+            flat = inner(trailing(self.weights.reshape(K, A * S), values.ndim + 1), values[:, None])
+            return flat.reshape(A, S, *values.shape[1:])
+        return inner(trailing(self.weights, values.ndim + 2), rows(values, self.successors))
+
+    @jax.jit
+    def expect_and_mix(self, values: Array, policy: Array, mass: Array) -> tuple[Array, Array]:
+        """Two sums over `q = expect(values)`, for `[S', G, N]` values and `[A, S, G]` weights.
+
+        They are `policy * q` over actions, `[S, G, N]`, and `mass * q` over G, `[A, S, N]`.
+        A sparse kernel never forms `q`, and does most of its work in matrix products.
+        """
+        if self.incoming is None or self.successors is None:
+            q = stored(self.expect(values))
+            return inner(policy[..., None], q), einsum("asg,asgn->asn", mass, q)
+        chain = self.weights[..., None] * policy
+        if self.successors.shape[1] == 1:
+            chain = total(chain, 1)
+        chain, targets = stored(chain.reshape(-1, *policy.shape[1:], 1)), self.successors.reshape(-1, self.n_states)
+        arriving = rows(mass.reshape(-1, mass.shape[-1]), self.incoming.pairs)
+        mixed = stored(einsum("tjg,tgn->tjn", stored(arriving), values)).reshape(-1, values.shape[-1])
+        return inner_rows(chain, values, targets), inner_rows(self.weights[..., None], mixed, self.incoming.places)
 
     @jax.jit
     def push(self, mass: Array) -> Array:
         """Where `[A, S, ...]` mass arrives one step later: `[S', ...]`."""
-        if self.sources is None:
+        if self.incoming is None:
             return einsum("kas,as...->k...", self.weights, mass)
         # Gathered by target, because a float scatter is not reproducible on a GPU.
-        weights = lookup(jnp.append(self.weights, jnp.zeros(1, self.weights.dtype)), self.sources)
-        pairs = self.sources % (self.n_actions * self.n_states)
-        arriving = rows(mass.reshape(-1, *mass.shape[2:]), pairs)
-        return inner(trailing(weights, arriving.ndim), arriving)
+        by_pair = stored(mass).reshape(-1, *mass.shape[2:])
+        return inner_rows(trailing(self.incoming.weights.T, mass.ndim), by_pair, self.incoming.pairs.T)
 
     def possible(self) -> "Kernel":
         """Ones in place of the positive weights, so that reachability cannot underflow."""
-        return self._replace(weights=(self.weights > 0).astype(self.weights.dtype))
+        return jax.tree.map(lambda x: (x > 0).astype(x.dtype) if x.dtype.kind == "f" else x, self)  # type: ignore[no-any-return]
 
     def next_state(self, slot: Array, action: Array, state: Array) -> Array:
         """The state that `slot` stands for."""
@@ -106,9 +133,9 @@ class Kernel(NamedTuple):
         return jnp.zeros((S, A, S), self.weights.dtype).at[place].add(self.weights)
 
 
-def _padded(groups: np.ndarray, members: np.ndarray, count: int, padding: int) -> np.ndarray:
-    """One column of members for each of `count` groups; `groups` is sorted."""
+def _padded(groups: np.ndarray, members: np.ndarray, count: int) -> np.ndarray:
+    """One column of members for each of `count` groups, padded with -1; `groups` is sorted."""
     rank = np.arange(len(groups)) - np.searchsorted(groups, groups)
-    table = np.full((rank.max() + 1, count), padding, np.int32)
+    table = np.full((rank.max() + 1, count), -1, np.int32)
     table[rank, groups] = members
     return table

@@ -13,6 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxudrl.arrays import stored
+
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = np.uint32(0x1BD11BDA)
 
@@ -47,7 +49,7 @@ def as_key(key: Array) -> Array:
 def fold_in(key: Array, number: Array | int) -> Array:
     """The same key as `jax.random.fold_in(key, number)`."""
     left, right = _threefry(as_key(key), jnp.full(2, number, jnp.uint32))
-    return as_key(jnp.where(jnp.arange(2) == 0, left, right))
+    return as_key(stored(jnp.where(jnp.arange(2) == 0, left, right)))
 
 
 @partial(jax.jit, static_argnums=(1, 2))
@@ -55,5 +57,5 @@ def uniform(key: Array, shape: tuple[int, ...], dtype: Any) -> Array:
     """Uniform numbers in [0, 1) that use the dtype's whole mantissa."""
     left, right = _threefry(as_key(key), lax.iota(jnp.uint32, math.prod(shape)).reshape(shape))
     if np.dtype(dtype) == np.float64:
-        return (left.astype(dtype) * 2**21 + (right >> 11).astype(dtype)) * 2.0**-53
-    return ((left ^ right) >> 8).astype(jnp.int32).astype(dtype) * 2.0**-24
+        return stored((left.astype(dtype) * 2**21 + (right >> 11).astype(dtype)) * 2.0**-53)
+    return stored(((left ^ right) >> 8).astype(jnp.int32).astype(dtype) * 2.0**-24)

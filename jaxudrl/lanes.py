@@ -146,6 +146,10 @@ def _reduction(fold: Callable[[Array, int], Array]) -> Callable[[_Call], Any]:
 
 
 def _dynamic_slice(call: _Call) -> Any:
+    table = call.eqn.invars[0].aval
+    if call.eqn.params["slice_sizes"] == (1,) and call.batched[1] and table.size * call.lanes < 2**31:
+        index = jnp.clip(call.args[1], 0, table.size - 1).astype(jnp.int32)
+        return arrays.lookup(call.args[0], _in_own_lane(index) if call.batched[0] else index)[None]
     if any(call.batched[1:]) or len(call.args) == 1:
         return _by_vmap(call)
     sizes = (*call.eqn.params["slice_sizes"], call.lanes)
@@ -167,9 +171,12 @@ def _flat_indices(call: _Call, table_has_lanes: bool) -> Array | None:
     if not (simple and in_bounds and table.size * call.lanes < 2**31):
         return None
     indices = call.spread(1).reshape(*index.shape[:-1], call.lanes).astype(jnp.int32)
-    if table_has_lanes:
-        indices = indices * call.lanes + lax.broadcasted_iota(jnp.int32, indices.shape, indices.ndim - 1)
-    return indices[..., None]
+    return (_in_own_lane(indices) if table_has_lanes else indices)[..., None]
+
+
+def _in_own_lane(index: Array) -> Array:
+    """Indices into one lane's table, as indices into the flattened table of all lanes."""
+    return index * index.shape[-1] + lax.broadcasted_iota(jnp.int32, index.shape, index.ndim - 1)
 
 
 def _gather(call: _Call) -> Any:
@@ -253,9 +260,7 @@ def _while(call: _Call) -> Any:
     params = call.eqn.params
     test, body = params["cond_jaxpr"], params["body_jaxpr"]
     split, start = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
-    marks = programs.depends_in_loop(body, call.batched[split:start], call.batched[start:], [])
-    (ragged,) = programs.depends(test, call.batched[:split] + marks)
-    marks = [mark or ragged for mark in marks]
+    marks, ragged = programs.depends_in_while(call.eqn, call.batched)
 
     def going(carry: list[Any]) -> Array:
         return evaluate(test, test.consts, [*call.args[:split], *carry], call.lanes)[0]

@@ -7,7 +7,7 @@ keyed on the traced program; its array constants are passed as arguments.
 import hashlib
 import math
 import threading
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import compress, repeat
 from typing import Any, TypeVar
@@ -21,7 +21,12 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, get_opaque_tr
 T = TypeVar("T")
 
 _CACHED_COMPILATIONS = 256
+import os
+_WHOLE_LOOP_BYTES = eval(os.environ.get("WL", "2**15"))
+# These pass arrays along, or touch a few entries, so their size says nothing about the work.
+_PASSING = "jit scan while cond reshape gather scatter-add dynamic_slice dynamic_update_slice".split()
 _digests: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
+_dependence: WeakKeyDictionary[Any, dict[tuple[bool, ...], list[bool]]] = WeakKeyDictionary()
 
 with jax.core.eval_context():
     _TOP_LEVEL = get_opaque_trace_state()
@@ -51,13 +56,21 @@ def equations(program: Any) -> Iterator[JaxprEqn]:
 def depends(program: Any, marked: Sequence[bool]) -> list[bool]:
     """Which outputs may depend on the marked inputs."""
     jaxpr = bare(program)
-    reached = {id(var) for var, mark in zip(jaxpr.invars, marked, strict=True) if mark}
-    for eqn in jaxpr.eqns:
-        inputs = [id(var) in reached for var in eqn.invars]
-        if any(inputs):
-            outputs = depends(eqn.params["jaxpr"], inputs) if eqn.primitive.name == "jit" else repeat(True)
-            reached.update(map(id, compress(eqn.outvars, outputs)))
-    return [id(var) in reached for var in jaxpr.outvars]
+    known = _dependence.setdefault(jaxpr, {})
+    if tuple(marked) not in known:
+        reached = {id(var) for var, mark in zip(jaxpr.invars, marked, strict=True) if mark}
+        for eqn in jaxpr.eqns:
+            inputs = [id(var) in reached for var in eqn.invars]
+            if any(inputs):
+                reached.update(map(id, compress(eqn.outvars, _equation_depends(eqn, inputs))))
+        known[tuple(marked)] = [id(var) in reached for var in jaxpr.outvars]
+    return list(known[tuple(marked)])
+
+
+def _equation_depends(eqn: JaxprEqn, marked: list[bool]) -> Iterable[bool]:
+    if eqn.primitive.name == "jit":
+        return depends(eqn.params["jaxpr"], marked)
+    return depends_in_while(eqn, marked)[0] if eqn.primitive.name == "while" else repeat(True)
 
 
 def depends_in_loop(body: Any, before: list[bool], carry: list[bool], after: list[bool]) -> list[bool]:
@@ -68,6 +81,15 @@ def depends_in_loop(body: Any, before: list[bool], carry: list[bool], after: lis
         if grown == carry:
             return carry
         carry = grown
+
+
+def depends_in_while(eqn: JaxprEqn, marked: list[bool]) -> tuple[list[bool], bool]:
+    """Which results of a while loop depend on marked inputs, and whether its length does."""
+    split = eqn.params["cond_nconsts"]
+    start = split + eqn.params["body_nconsts"]
+    carry = depends_in_loop(eqn.params["body_jaxpr"], marked[split:start], marked[start:], [])
+    (length,) = depends(eqn.params["cond_jaxpr"], marked[:split] + carry)
+    return [mark or length for mark in carry], length
 
 
 def array_digest(value: Any) -> str:
@@ -137,14 +159,21 @@ def _slot(key: Hashable) -> tuple[threading.Lock, list[Any]]:
     return threading.Lock(), []
 
 
-def compiler_options(platform: str, one_core: bool = False) -> dict[str, Any]:
-    """XLA's settings for one compilation. Nothing global changes."""
+def compiler_options(platform: str, working_bytes: int, one_core: bool = False) -> dict[str, Any]:
+    """XLA's settings for one compilation, given the size of its largest working array. Nothing global changes."""
     if platform != "cpu":
         return {}
     options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+    # Before JAX 0.11, the barriers of `arrays.stored` are dropped ahead of fusion unless their pass is skipped.
+    old = jax.__version_info__ < (0, 11)
+    skipped = ["cse_barrier_expander"] if old else []
+    # Compiling a whole loop as one function saves calls, but rejects barriers and makes large products slow.
+    if old or working_bytes > _WHOLE_LOOP_BYTES:
+        skipped.append("small-while-loop-hoisting")
     if one_core:  # The other cores are busy with other runs.
-        options |= {"xla_disable_hlo_passes": "cpu-parallel-task-assigner", "xla_cpu_multi_thread_eigen": False}
-    return options
+        skipped.append("cpu-parallel-task-assigner")
+        options["xla_cpu_multi_thread_eigen"] = False
+    return options | {"xla_disable_hlo_passes": ",".join(skipped)}
 
 
 def call(function: Callable[..., T], *args: Any) -> T:
@@ -158,7 +187,8 @@ def call(function: Callable[..., T], *args: Any) -> T:
 
     platform = jax.default_backend()
     compiled = compile_once(
-        ("call", digest(program), platform), lambda: jax.jit(evaluate, compiler_options=compiler_options(platform))
+        ("call", digest(program), platform),
+        lambda: jax.jit(evaluate, compiler_options=compiler_options(platform, working_bytes(program))),
     )
     return jax.tree.unflatten(jax.tree.structure(shapes), compiled(program.consts, *jax.tree.leaves(args)))
 
@@ -172,3 +202,8 @@ def largest_array(program: Any, ignoring: Collection[str] = ()) -> int:
     """The size in bytes of the largest array that any equation reads or writes, except those to ignore."""
     kept = (eqn for eqn in equations(program) if eqn.primitive.name not in ignoring)
     return max((nbytes(atom.aval) for eqn in kept for atom in (*eqn.invars, *eqn.outvars)), default=0) or 1
+
+
+def working_bytes(program: Any) -> int:
+    """The size of the largest array that a program computes on."""
+    return largest_array(program, _PASSING)

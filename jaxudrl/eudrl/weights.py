@@ -8,16 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxudrl import bellman, checks
-from jaxudrl.arrays import inner, total
+from jaxudrl import checks
+from jaxudrl.arrays import stored, total
 from jaxudrl.commands import Model, inner_layout, public_layout
 from jaxudrl.eudrl.segments import Selection, add_segments
+from jaxudrl.kernel import Kernel
 from jaxudrl.keys import fold_in
 from jaxudrl.sampling.counts import multinomial
 from jaxudrl.sampling.rows import thresholds
 from jaxudrl.sampling.trajectories import Sampler
 
 _STAGES = 4  # More would waste less work on empty lengths, and take longer to compile.
+_ENTRIES_AT_ONCE = 2**21
 _ROLLED_OUT_AT_ONCE = 4096
 
 
@@ -28,54 +30,43 @@ def expected(model: Model, policy: Array, chosen: Selection) -> Array:
     flow = model.visits(policy)[:, None] * policy  # [H, A, S, G']
     if chosen.fulfilled:
         return public_layout(flow * model.backward(policy)[1])
-    by_command = jnp.moveaxis(policy, -1, 0), jnp.moveaxis(flow, -1, 0)
-    return (_trailing if chosen.trailing else _all)(model, *by_command)
+
+    # The last goals are independent of each other. Taking a few at a time bounds the memory.
+    H, A, S, G = policy.shape
+    per_goal = S * G * (1 if chosen.trailing else H) * (A if model.kernel.incoming is None else 1)
+    blocks = -(-G // max(_ENTRIES_AT_ONCE // per_goal, 1))
+    fulfils = jnp.pad(model.fulfils(), ((0, 0), (0, -G % blocks))).reshape(S, blocks, -1).swapaxes(0, 1)
+    weights = lax.map(partial(_trailing if chosen.trailing else _all, model.kernel, policy[::-1], flow[::-1]), fulfils)
+    return weights.transpose(3, 0, 4, 2, 1).reshape(H, -1, S, A)[:, :G]
 
 
-def _trailing(model: Model, policy: Array, flow: Array) -> Array:
-    """W of the segments that run to the end; `policy` and `flow` are `[G', H, A, S]`."""
-    fulfils = model.fulfils()
+def _trailing(kernel: Kernel, policy: Array, flow: Array, fulfils: Array) -> Array:
+    """W `[A, S, length, X]` for the X goals in `fulfils`; `policy` and `flow` are `[h - 1, A, S, G']`.
 
-    def add_command(weights: Array, inputs: tuple[Array, Array]) -> tuple[Array, None]:
-        rules, mass = inputs
-        _, outcomes = bellman.backward(model.kernel, fulfils, len(rules), policy=rules[..., None])
-        return weights + mass[..., None] * outcomes, None
-
-    empty = jnp.zeros((*flow.shape[1:], fulfils.shape[1]), flow.dtype)
-    return public_layout(lax.scan(add_command, empty, (policy, flow))[0])
-
-
-def _all(model: Model, policy: Array, flow: Array) -> Array:
-    """W of all segments; `policy` and `flow` are `[G', H, A, S]`.
-
-    It goes up through the remaining horizon h and holds, for that h alone,
-    `reach[g', s, (l, g)]` = P(goal g after l steps | s, the policy under (h, g')) for l <= h.
+    It goes up through the remaining horizon h, and holds for that h alone
+    `reach[s, g', x]` = P(goal x at the end | s, the policy under (h, g')).
     """
-    G, H, A, S = policy.shape
-    fulfils = model.fulfils()
-    no_steps = jnp.broadcast_to(fulfils, (G, S, G))
+    no_steps = jnp.repeat(fulfils[:, None], policy.shape[-1], 1)
+    _, weights = lax.scan(lambda reach, inputs: kernel.expect_and_mix(reach, *inputs), no_steps, (policy, flow))
+    return jnp.moveaxis(weights, 0, 2)
 
-    def add_command(weights: Array, inputs: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        reach, rule, mass = inputs
-        outcomes = model.kernel.expect(reach)  # [A, S, (l, g)]
-        return weights + mass[..., None] * outcomes, inner(rule[..., None], outcomes)
+
+def _all(kernel: Kernel, policy: Array, flow: Array, fulfils: Array) -> Array:
+    """As `_trailing`, with `reach[s, g', (l, x)]` for every number of steps `l <= h`."""
+    (H, A, S, G), X = policy.shape, fulfils.shape[1]
+    no_steps = jnp.repeat(fulfils[:, None], G, 1)
 
     def raise_horizon(carry: tuple[Array, Array], inputs: tuple[Array, Array]) -> tuple[tuple[Array, Array], None]:
-        weights, longer = carry
-        reach = jnp.concatenate([no_steps, longer[..., :-G]], -1)
-        return lax.scan(add_command, weights, (reach, *inputs)), None
+        longer, weights = carry
+        longer, more = kernel.expect_and_mix(stored(jnp.concatenate([no_steps, longer[..., :-X]], -1)), *inputs)
+        return (longer, weights + more), None
 
     # Only lengths up to h occur, so the tables grow in stages.
-    by_horizon = policy.swapaxes(0, 1)[::-1], flow.swapaxes(0, 1)[::-1]
-    carry = jnp.zeros((A, S, 0), flow.dtype), jnp.zeros((G, S, 0), flow.dtype)
+    carry = jnp.zeros((S, G, 0), flow.dtype), jnp.zeros((A, S, 0), flow.dtype)
     for stage in np.array_split(np.arange(H), min(H, _STAGES)):
-        carry = jax.tree.map(partial(_widen, by=len(stage) * G), carry)
-        carry, _ = lax.scan(raise_horizon, carry, jax.tree.map(lambda x, s=stage: x[s[0] : s[-1] + 1], by_horizon))
-    return carry[0].reshape(A, S, H, G).transpose(2, 3, 1, 0)
-
-
-def _widen(table: Array, by: int) -> Array:
-    return jnp.pad(table, ((0, 0), (0, 0), (0, by)))
+        carry = jax.tree.map(partial(jnp.pad, pad_width=((0, 0), (0, 0), (0, len(stage) * X))), carry)
+        carry, _ = lax.scan(raise_horizon, carry, (policy[stage[0] : stage[-1] + 1], flow[stage[0] : stage[-1] + 1]))
+    return carry[1].reshape(A, S, H, X)
 
 
 def sampler(model: Model, batch_size: int, chosen: Selection) -> Callable[[Array, Array], Array]:

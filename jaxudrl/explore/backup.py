@@ -10,10 +10,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxudrl import checks
-from jaxudrl.arrays import largest, total
-from jaxudrl.bellman import at_step
+from jaxudrl.arrays import largest, stored, total
+from jaxudrl.bellman import at_step, put_step
 from jaxudrl.bonuses import Bonus, DependsOnStep, Evidence
 from jaxudrl.explore.counts import Counts
+from jaxudrl.kernel import Kernel
 from jaxudrl.keys import uniform
 
 
@@ -47,7 +48,7 @@ def backup(
         tie_key: breaks ties at random. Without it they go to the first action.
     """
     H, S = counts.arrivals.shape
-    kernel = counts.kernel(dtype)
+    kernel = Kernel(counts.tallies, counts.successors)
     visits = jnp.maximum(counts.visits, 1).astype(dtype)
     share = growth / visits  # Scaling after the product means that Phat is never formed.
     noise = None if tie_key is None else uniform(tie_key, (H, S), dtype)
@@ -71,10 +72,10 @@ def backup(
             q += at_step(reward, step)
         if values is not None:
             q += share * kernel.expect(values)
-        q = jnp.minimum(q, (H if ceiling is None else ceiling) if table is None else at_step(table, step))
+        q = stored(jnp.minimum(q, (H if ceiling is None else ceiling) if table is None else at_step(table, step)))
         best, rule = greedy(q, None if noise is None else at_step(noise, step))
-        table = None if table is None else lax.dynamic_update_index_in_dim(table, q, step, 0)
-        return Backup(lax.dynamic_update_index_in_dim(actions, rule, step, 0), best, table)
+        table = None if table is None else put_step(table, q, step)
+        return Backup(put_step(actions, rule, step), best, table)
 
     # The last step is taken apart: with no next values it needs no product.
     table = ceiling if isinstance(ceiling, Array) and ceiling.ndim else None
@@ -86,7 +87,7 @@ def backup(
 def greedy(q: Array, noise: Array | None) -> tuple[Array, Array]:
     """Each state's best value and action. Values that differ only by rounding are tied."""
     A = len(q)
-    best = largest(q)
+    best = stored(largest(q))
     tied = q >= best - 4 * jnp.finfo(q.dtype).eps * abs(best)
     if noise is not None:
         rank = jnp.cumsum(tied, 0, dtype=jnp.int32)

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxudrl import checks
-from jaxudrl.arrays import SHORT_AXIS, lookup, tally
+from jaxudrl.arrays import lookup, tally
 from jaxudrl.kernel import Kernel
 from jaxudrl.mdp import MDP, require_mdp
 from jaxudrl.keys import uniform
@@ -32,11 +32,6 @@ class Counts(NamedTuple):
     visits: Array  # [A, S] int32
     arrivals: Array  # [H, S] int32: how often each step has led to each state.
     successors: Array | None = None
-
-    def kernel(self, dtype: Any) -> Kernel:
-        """The tallies as weights. Long rows become a matrix product, which needs floats."""
-        long = len(self.tallies) > SHORT_AXIS
-        return Kernel(self.tallies.astype(dtype) if long else self.tallies, self.successors)
 
     @jax.jit
     def add(self, path: Path, times: Array | int = 1) -> "Counts":
@@ -76,14 +71,15 @@ class World(NamedTuple):
         _, A, S = self.kernel.weights.shape
         noise = uniform(key, (len(actions) + 1,), self.initial.dtype)
 
-        def act(state: Array, inputs: tuple[Array, Array]) -> tuple[Array, Path]:
+        def act(state: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
             offset, for_move = inputs
             action = lookup(actions, offset + state)
             slot, after = move(self.kernel, self.moves, state, action, for_move)
-            return after, Path((slot * A + action) * S + state, after)
+            return after, (slot * A + action) * S + state
 
         offsets = np.arange(len(actions), dtype=np.int32) * S
-        return lax.scan(act, draw(self.first_states, 0, noise[0]), (offsets, noise[1:]))[1]
+        last, entries = lax.scan(act, draw(self.first_states, 0, noise[0]), (offsets, noise[1:]))
+        return Path(entries, jnp.append(lax.rem(entries[1:], jnp.int32(S)), last))
 
 
 def max_episodes(horizon: int) -> int:

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxudrl import bellman, checks, lanes
-from jaxudrl.arrays import inner
 from jaxudrl.bonuses import Bonus
 from jaxudrl.explore.backup import backup
 from jaxudrl.explore.counts import Counts, World
@@ -36,25 +35,28 @@ class Target(NamedTuple):
         return lanes.vmap(lambda reward: Target.of(world, reward, horizon), rewards)
 
     def error(self, world: World, actions: Array) -> Array:
-        """`V* - V` of `[H, S]` actions at the initial distribution."""
-        return bellman.shortfall(world.kernel, world.initial, self.gaps, actions)
+        """`V* - V` at the initial distribution, of `[H, S]` actions or of `[R, H, S]` for a batch."""
+        shortfall = partial(bellman.shortfall, world.kernel, world.initial)
+        if self.low.ndim:
+            return lanes.vmap(partial(shortfall, batched=True), self.gaps, actions)
+        return shortfall(self.gaps, actions)
 
     def first_action_error(self, world: World) -> Array:
         """The error of planning with no data: every action is tied, and the first is taken."""
-        if self.low.ndim:
-            return lanes.vmap(lambda one: one.first_action_error(world), self)
-        return self.error(world, jnp.zeros_like(self.gaps[:, 0], jnp.int32))
+        return self.error(world, jnp.zeros_like(self.gaps[..., 0, :], jnp.int32))
 
     def plan(self, world: World, counts: Counts, bonus: Bonus | None) -> tuple[Array, Array]:
-        """The actions planned from the counts, and their error; for each reward if this is a batch."""
-        if self.low.ndim:
-            return lanes.vmap(lambda one: one.plan(world, counts, bonus), self)
-        actions = backup(counts, self.reward.dtype, bonus, self.reward).actions
+        """The actions planned from the counts, and their error."""
+
+        def actions_for(reward: Array) -> Array:
+            return backup(counts, reward.dtype, bonus, reward).actions
+
+        actions = lanes.vmap(actions_for, self.reward) if self.low.ndim else actions_for(self.reward)
         return actions, self.error(world, actions)
 
     def in_user_units(self, world: World, values: Array) -> Array:
         """The mean of first-step `[S]` values over first states."""
-        return len(self.gaps) * self.low + self.span * inner(world.initial, values)
+        return len(self.gaps) * self.low + self.span * (world.initial * values).sum()
 
 
 def unit_range(reward: Array) -> tuple[Array, Array]:

@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from jaxudrl import checks
 from jaxudrl.algorithm import Algorithm, Metrics
-from jaxudrl.arrays import RunningSum, inner
+from jaxudrl.arrays import RunningSum
 from jaxudrl.bonuses import Bonus
 from jaxudrl.explore.backup import backup, random_ties, require_bonus
 from jaxudrl.explore.counts import Counts, Path, World, max_episodes
@@ -102,7 +102,7 @@ def reward_free(
             actions, value = any_actions(tie_key), state.value  # type: ignore[arg-type]
         else:
             actions, values, _ = backup(counts, dtype, bonus, growth=growth, tie_key=tie_key)
-            value = inner(world.initial, values)
+            value = (world.initial * values).sum()
         errors = errors_of(counts) if mixture else []
         sums = [summed.add(error * going) for summed, error in zip(state.summed_errors, errors, strict=True)]
         log = state.history and jax.tree.map(

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxudrl.arrays import lookup
+from jaxudrl.arrays import lookup, stored
 from jaxudrl.kernel import Kernel
 
 
@@ -35,7 +35,9 @@ def draw(table: Array, row: Array | int, uniform: Array) -> Array:
     outcome = jnp.zeros(uniform.shape, jnp.int32)
     for level in reversed(range(width.bit_length() - 1)):
         stride = 1 << level
-        outcome += jnp.where(lookup(table, first + outcome + (stride - 1)) <= uniform, stride, 0).astype(jnp.int32)
+        outcome += (lookup(table, first + outcome + (stride - 1)) <= uniform) * jnp.int32(stride)
+        # For a batch of draws, one lookup per pass vectorises best. A single draw is best done in one go.
+        outcome = stored(outcome) if uniform.ndim or not level else outcome
     return outcome
 
 

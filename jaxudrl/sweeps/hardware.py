@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import psutil
@@ -13,10 +13,11 @@ from jaxudrl.sweeps.tracing import Program
 _VECTOR = 16  # float32 lanes of the widest CPU vectors.
 _CACHE_BYTES = 2**18  # What the largest array of a chunk may take of a core's L2 cache.
 _SMALL_RUN_BYTES = 2**16  # A run whose arrays are larger fills the vectors by itself.
-_MAX_CPU_WIDTH = 1024
+_WIDE_SCATTER = 1024  # A run that scatters so many entries at once gains nothing from lanes.
+_MAX_LANES = 1024
+_MAX_IN_TURN = 32
+_IN_TURN_BYTES = 2**23  # Keeps one step of a chunk short.
 _MAX_GPU_WIDTH = 2**17
-# These pass arrays along, or touch a few entries, so their size says nothing about the work.
-_NOT_ARITHMETIC = ("jit", "scan", "while", "cond", "reshape", "gather", "scatter-add", "dynamic_slice", "dynamic_update_slice")
 
 
 class Hardware(NamedTuple):
@@ -28,7 +29,7 @@ class Hardware(NamedTuple):
 
 class Layout(NamedTuple):
     width: int  # Runs per chunk.
-    runs_last: bool
+    batching: Literal["last", "first", "in turn"]  # Which axis the runs take, or one run after another.
     one_core: bool  # Whether the other cores have chunks of their own.
 
 
@@ -51,41 +52,53 @@ def size_text(size: float) -> str:
     return f"{size / 2**30:,.1f} GiB" if size >= 2**30 else f"{size / 2**20:,.1f} MiB"
 
 
-def run_bytes(program: Program) -> tuple[int, int]:
-    """An estimate of the memory that one run needs, and the size of the largest array that a step works on."""
+class Needs(NamedTuple):
+    memory: int  # An estimate for one run, in bytes.
+    working: int  # The bytes of the largest array that a step computes on.
+    scattered: int  # The most entries that it scatters at once.
 
-    def measure() -> tuple[int, int]:
+
+def needs(program: Program) -> Needs:
+    def measure() -> Needs:
         held = sum(programs.nbytes(aval) for aval in program.start.out_avals)
         largest = max(programs.largest_array(part) for part in (program.start, program.step, program.metrics))
+        scatters: list[Any] = [eqn for eqn in programs.equations(program.step) if eqn.primitive.name == "scatter-add"]
+        scattered = max((eqn.invars[2].aval.size for eqn in scatters), default=0)
         # The state exists before and after a call; an operation has two inputs and an output.
-        return 2 * held + 3 * largest, programs.largest_array(program.step, _NOT_ARITHMETIC)
+        return Needs(2 * held + 3 * largest, programs.working_bytes(program.step), scattered)
 
-    return programs.compile_once(("bytes", program.digest), measure)
+    return programs.compile_once(("needs", program.digest), measure)
 
 
 def choose_layout(program: Program, runs: int, hardware: Hardware) -> tuple[Layout, int]:
     """The layout for a program's runs, and how many of its chunks fit in memory at once."""
-    needed, hot = run_bytes(program)
-    if needed > hardware.memory:
+    memory, working, scattered = needs(program)
+    if memory > hardware.memory:
         raise ValueError(
-            f"One run needs about {size_text(needed)}, and {size_text(hardware.memory)} is free on {hardware.name}. "
+            f"One run needs about {size_text(memory)}, and {size_text(hardware.memory)} is free on {hardware.name}. "
             "Lower the horizon, the number of states or goals, or history."
         )
-    small = hot <= _SMALL_RUN_BYTES
-    if hardware.platform == "cpu":
-        at_once = min(hardware.workers, hardware.memory // needed)
-        widest = int(np.clip(_power_of_two(_CACHE_BYTES // hot), 2 * _VECTOR, _MAX_CPU_WIDTH)) if small else 1
-        widest = min(widest, _power_of_two(hardware.memory // (2 * at_once * needed)))
-    else:
-        at_once = hardware.workers
-        widest = min(_MAX_GPU_WIDTH, _power_of_two(hardware.memory // (2 * needed)))
+    small = working <= _SMALL_RUN_BYTES and scattered < _WIDE_SCATTER
+    if hardware.platform != "cpu":
+        widest = min(_MAX_GPU_WIDTH, _power_of_two(hardware.memory // (2 * memory)))
+        return Layout(_even_width(runs, widest, hardware.workers), "last" if small else "first", False), hardware.workers
 
-    # Every worker gets the same number of equal chunks, rounded up to whole vectors.
-    chunks = at_once * -(-runs // (widest * at_once))
-    width = -(-runs // chunks)
-    if small:
+    at_once = min(hardware.workers, hardware.memory // memory)
+    fitting = _power_of_two(hardware.memory // (2 * at_once * memory))
+    # A few lanes fill no vector, which only a tiny run does not do by itself.
+    if small and (runs >= at_once * _VECTOR // 2 or working <= _SMALL_RUN_BYTES // 8):
+        lanes = int(np.clip(_power_of_two(_CACHE_BYTES // working), 2 * _VECTOR, _MAX_LANES))
+        width = _even_width(runs, min(lanes, fitting), at_once)
         width = -(-width // _VECTOR) * _VECTOR if width > _VECTOR else _power_of_two(2 * width - 1)
-    return Layout(width, small, small or min(runs, at_once) >= hardware.workers), at_once
+        return Layout(width, "last", True), at_once
+    width = _even_width(runs, min(_MAX_IN_TURN, _power_of_two(_IN_TURN_BYTES // working), fitting), at_once)
+    return Layout(width, "in turn", small or min(runs, at_once) >= hardware.workers), at_once
+
+
+def _even_width(runs: int, widest: int, workers: int) -> int:
+    """The width at which every worker gets the same number of chunks."""
+    chunks = workers * -(-runs // (widest * workers))
+    return -(-runs // chunks)
 
 
 def _power_of_two(limit: int) -> int:

@@ -12,7 +12,7 @@ from jax import Array, lax
 from jax.sharding import SingleDeviceSharding
 
 from jaxudrl import lanes, programs
-from jaxudrl.sweeps.hardware import Layout
+from jaxudrl.sweeps.hardware import Layout, needs
 from jaxudrl.sweeps.tracing import Program
 
 _CALL_SECONDS = 0.2  # A call cannot be interrupted, so it is kept short.
@@ -66,7 +66,9 @@ class _Compiled:
             def one_run(*inputs: Array) -> list[Array]:
                 return jax.core.eval_jaxpr(program.start.jaxpr, consts, *inputs)[1:]
 
-            results = _batched(one_run, [*points.T, seeds], [True] * (names + 1), closure_differs + every, layout)
+            # Side by side even if they step in turn, so that what they share is computed once.
+            together = layout._replace(batching="first") if layout.batching == "in turn" else layout
+            results = _batched(one_run, [*points.T, seeds], [True] * (names + 1), closure_differs + every, together)
             return results[:held], results[held:]
 
         def advance(closure: list[Array], seeds: Array, state: list[Array], *schedule: Array) -> tuple[Any, Any]:
@@ -87,7 +89,8 @@ class _Compiled:
         starting = lowered(start, consts, np.zeros((layout.width, names), program.recipe.dtype), seeds)
         closure, state = starting.out_info
         advancing = lowered(advance, closure, seeds, state, np.int32(0), np.zeros(self.stops, np.int32), np.int32(0))
-        options = programs.compiler_options(device.platform, layout.one_core)
+        working = needs(program).working * (layout.width if layout.batching == "last" else 1)
+        options = programs.compiler_options(device.platform, working, layout.one_core)
         self.start, self.advance = starting.compile(options), advancing.compile(options)
 
 
@@ -167,13 +170,18 @@ def _batched(
     one_run: Callable[..., list[Array]], args: list[Array], marks: list[bool], wanted: list[bool], layout: Layout
 ) -> list[Array]:
     """Map over the first axis of the marked arguments. The `wanted` results get that axis."""
-    if layout.runs_last:
+    if layout.batching == "last":
         return lanes.vmap_marked(one_run, args, marks, wanted)
-    if layout.width == 1:
-        results = one_run(*(x[0] if mark else x for x, mark in zip(args, marks, strict=True)))
-        return [jnp.asarray(x)[None] if want else x for x, want in zip(results, wanted, strict=True)]
-    in_axes, out_axes = ([0 if mark else None for mark in flags] for flags in (marks, wanted))
-    return jax.vmap(one_run, in_axes, out_axes)(*args)
+    if layout.batching == "first":
+        in_axes, out_axes = ([0 if mark else None for mark in flags] for flags in (marks, wanted))
+        return jax.vmap(one_run, in_axes, out_axes)(*args)
+
+    def take_turn(own: list[Array | None]) -> list[Array]:
+        return one_run(*(shared if x is None else x for x, shared in zip(own, args, strict=True)))
+
+    own = [x if mark else None for x, mark in zip(args, marks, strict=True)]
+    assert all(wanted)
+    return lax.map(take_turn, own)  # type: ignore[no-any-return]
 
 
 def _abstract(tree: Any, sharding: Any = None) -> Any:

@@ -1,0 +1,3 @@
+from jaxudrl.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,67 @@
+"""The names that the command line knows, and the settings that each takes."""
+
+import inspect
+import textwrap
+from collections.abc import Callable, Mapping
+from typing import Any, get_args
+
+from jaxudrl import bonuses, envs, eudrl, explore
+from jaxudrl.explore.unsupervised import Options
+
+Factory = Callable[..., Any]
+
+
+def _named(module: Any, names: str) -> dict[str, Factory]:
+    return {name: getattr(module, name) for name in names.split()}
+
+
+ENVIRONMENTS = _named(envs, "two_state gridworld cycle chain double_chain river_swim hard ucb_clip_instance random_mdp bandit")
+BONUSES = _named(bonuses, "hoeffding chernoff_hoeffding bernstein_freedman clipped clipped_theorem rf_ucrl rf_express")
+EXPLORERS = _named(explore, "ucb_clip minimax rf_ucrl rf_express uniform generative")
+ALGORITHMS = {
+    "eudrl": eudrl.sampled,
+    "eudrl_exact": eudrl.exact,
+    "eudrl_neural": eudrl.neural,
+    **_named(explore, "ucbvi per_reward multi_objective"),
+    **EXPLORERS,
+    **_named(explore, "then_plan bandit"),
+}
+# Arguments that are given by name. The named part's settings join the algorithm's, and the first name is the default.
+PARTS = {"bonus": BONUSES, "explorer": EXPLORERS}
+_NOT_SETTINGS = ("mdp", "task", "path", "env", "network", "optimizer")
+
+
+def settings_of(factory: Factory) -> dict[str, inspect.Parameter]:
+    """The arguments that can be typed."""
+    found = dict(inspect.signature(factory).parameters)
+    if found.pop("options", None) and factory in EXPLORERS.values():
+        shared = inspect.signature(explore.reward_free).parameters
+        found |= {name: shared[name] for name in Options.__annotations__}
+    return {name: parameter for name, parameter in found.items() if name not in _NOT_SETTINGS}
+
+
+def kind_of(parameter: inspect.Parameter) -> type | None:
+    """int, float or str, if the annotation or the default allows just one of them."""
+    annotation = parameter.annotation
+    if annotation is parameter.empty:
+        return float if isinstance(parameter.default, float) else None
+    allowed = {annotation, *get_args(annotation)}
+    kinds = [kind for kind in (int, float, str) if kind in allowed or kind.__name__ in allowed]
+    return kinds[0] if len(kinds) == 1 else None
+
+
+def listing() -> str:
+    sections = {"Algorithms": ALGORITHMS, "Bonuses (bonus=NAME)": BONUSES, "Environments": ENVIRONMENTS}
+    others = {"gym:NAME": envs.from_gymnasium, "FILE.csv": envs.from_csv, "FILE.npz": envs.from_npz}
+    text = [_section(title, factories) for title, factories in (sections | {"Imported environments": others}).items()]
+    return "\n\n".join(text) + "\n  FILE.txt            A gridworld's map.\n" + " " * 22 + "horizon slip=0.0"
+
+
+def _section(title: str, factories: Mapping[str, Factory]) -> str:
+    lines = [f"{title}:"]
+    for name, factory in factories.items():
+        defaults = {key: next(iter(PARTS[key])) if key in PARTS else p.default for key, p in settings_of(factory).items()}
+        settings = " ".join(key if value is inspect.Parameter.empty else f"{key}={value}" for key, value in defaults.items())
+        lines.append(f"  {name:20}{(inspect.getdoc(factory) or '').splitlines()[0].replace('`', '')}")
+        lines += textwrap.wrap(settings, 120, initial_indent=" " * 22, subsequent_indent=" " * 22)
+    return "\n".join(lines)

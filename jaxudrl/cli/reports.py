@@ -1,0 +1,87 @@
+"""Summaries, plots and exports of a stored result."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+import jaxudrl as ju
+from jaxudrl import checks
+from jaxudrl.cli import text, values
+
+
+def selected(path: Path, choices: Sequence[str] | None) -> xr.Dataset:
+    """A stored result's metrics, with each `NAME=VALUE` dimension cut down to that value."""
+    result = ju.load(path)
+    result = result[[name for name, metric in result.items() if "step" in metric.dims]]
+    for name, wanted in map(values.split_setting, choices or ()):
+        labels = result[checks.choice("axis", name, list(map(str, result.dims)))].values
+        if labels.dtype.kind in "fiu":
+            match = np.isclose(labels, values.parse(name, wanted, float), rtol=1e-5, atol=0)
+        else:
+            match = labels.astype(str) == (wanted.title() if labels.dtype == bool else wanted)
+        if not match.any():
+            raise ValueError(f"{name} has no value {wanted}. It has: {_listed(labels)}.")
+        result = result.isel({name: [abs(labels - float(wanted)).argmin() if match.sum() > 1 else match.argmax()]})
+    return result
+
+
+def _listed(labels: np.ndarray) -> str:
+    shown = [f"{label:.6g}" if labels.dtype.kind == "f" else str(label) for label in labels[[*range(min(len(labels), 9)), -1]]]
+    return ", ".join(shown[:-1]) if len(labels) <= 9 else f"{', '.join(shown[:3])}, ..., {shown[-1]} ({len(labels):,} values)"
+
+
+def _scalar_metrics(result: xr.Dataset) -> list[str]:
+    return [str(name) for name, metric in result.items() if metric.dims[-1] == "step"]
+
+
+def _as_table(data: xr.Dataset) -> pd.DataFrame:
+    order = next(iter(data.values())).dims
+    return data.reset_coords(drop=True).to_dataframe(order).reset_index()
+
+
+def summary(result: xr.Dataset) -> str:
+    """What was run, and the mean of each metric at the last step."""
+    lines = [f"{name}: {result.attrs[name]}" for name in ("command", "versions", "device", "dtype") if name in result.attrs]
+    lines += [f"{name}: {_listed(result[name].values)}" for name in result.coords if name in result.dims]
+    if "reached" in result.coords:
+        done = int((result.reached == result.attrs["steps"]).sum())
+        lines.append(f"UNFINISHED: {done:,} of {result.reached.size:,} runs are done. Repeat the command to go on.")
+    names = _scalar_metrics(result)
+    computed = result[names].notnull().to_dataarray().any([*(result[names].dims.keys() - {"step"}), "variable"]) if names else None
+    if computed is None or not computed.any():
+        return "\n".join(lines)
+    last = result.isel(step=np.flatnonzero(computed)[-1:])
+    table = pd.DataFrame()
+    for name in names:
+        found = _as_table(ju.analysis.mean_interval(last[name]))
+        table = table if len(table) else found.drop(columns=["mean", "low", "high", "seeds"])
+        halves = [f" +/- {half:.2g}" if np.isfinite(half) else "" for half in found.high - found["mean"]]
+        table[name] = [f"{mean:.5g}{half}" for mean, half in zip(found["mean"], halves, strict=True)]
+    return "\n".join([*lines, "", "Means over seeds, with 95% intervals:", text.printed(table)])
+
+
+def draw(result: xr.Dataset, metric: str | None, kind: str, x: str | None, y: str | None, out: Path) -> None:
+    names = list(map(str, result))
+    metric = metric or next(name for name in ("objective", "regret", "error", *names) if name in names)
+    data = result[checks.choice("metric", metric, names)]
+    if checks.choice("kind", kind, ("curves", "quantiles", "loglog", "heatmap")) == "heatmap":
+        ax = ju.plot.heatmap(data, x, y)
+    elif y is not None:
+        raise ValueError("--y is for --kind heatmap. To choose what a curve shows, use --metric.")
+    else:
+        ax = getattr(ju.plot, kind)(data if x in (None, "step") else data.isel(step=[-1]), x)
+    ju.plot.save(ax, out)
+
+
+def export(result: xr.Dataset, metrics: Sequence[str] | None, summarise: bool, out: Path) -> None:
+    names = [checks.choice("metric", name, list(map(str, result))) for name in metrics or _scalar_metrics(result) or map(str, result)]
+    if len({result[name].dims for name in names}) > 1:
+        raise ValueError(f"{', '.join(names)} have different dimensions. Export them one at a time with --metric.")
+    data = result[names]
+    if summarise:
+        parts = {name: ju.analysis.mean_interval(result[name]) for name in names}
+        data = xr.Dataset({f"{name}_{field}": array for name, part in parts.items() for field, array in part.items()})
+    text.write_csv(_as_table(data), out)

@@ -1,0 +1,113 @@
+"""Slippery gridworlds, from a size or from a text map."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from jaxudrl import checks
+from jaxudrl.checks import Real
+from jaxudrl.envs.zoo import moves, slippery
+from jaxudrl.mdp import MDP
+
+ACTIONS = {"up": (-1, 0), "right": (0, 1), "down": (1, 0), "left": (0, -1)}
+_CELLS = {".": "free", "F": "free", "#": "wall", "S": "start", "G": "goal", "H": "hole"}
+
+Map = int | tuple[int, int] | str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class GridMap:
+    """A parsed map. States are the cells that are not walls, row by row."""
+
+    cells: np.ndarray  # [rows, columns] of the map's letters.
+
+    @property
+    def positions(self) -> np.ndarray:
+        """Each state's (row, column), `[S, 2]`."""
+        return np.argwhere(self.cells != "#")
+
+    def state(self, row: int, column: int) -> int:
+        """The state at a cell."""
+        (found,) = np.nonzero((self.positions == (row, column)).all(1))
+        if not len(found):
+            raise ValueError(f"Row {row}, column {column} is a wall or is off the {list(self.cells.shape)} map.")
+        return int(found[0])
+
+
+def grid_map(layout: Map | GridMap) -> GridMap:
+    """Read a gridworld's layout.
+
+    Args:
+        layout: a side, or `(rows, columns)`, for an open grid with the start at the top left and
+            the goal at the bottom right; the text of a map; or the `Path` of a file that holds one.
+            In a map `.` or `F` is free, `#` a wall, `S` a start, `G` a goal and `H` a hole.
+    """
+    if isinstance(layout, GridMap):
+        return layout
+    if isinstance(layout, os.PathLike):
+        try:
+            return _parsed(Path(layout).read_text(encoding="utf-8-sig"))
+        except UnicodeDecodeError:
+            raise ValueError(f"{layout} is not UTF-8 text. Save it as UTF-8.") from None
+    if isinstance(layout, str):
+        return _parsed(layout.removeprefix("\ufeff"))
+    sides = layout if isinstance(layout, tuple | list) and len(layout) == 2 else (layout, layout)
+    shape = [checks.whole("A grid's side", side) for side in sides]
+    checks.problem_size(shape[0] * shape[1], len(ACTIONS))
+    cells = np.full(shape, ".")
+    cells[-1, -1], cells[0, 0] = "G", "S"
+    return GridMap(cells)
+
+
+def _parsed(text: str) -> GridMap:
+    lines = {number: "".join(line.split()).upper() for number, line in enumerate(text.splitlines(), 1) if line.strip()}
+    if not lines:
+        raise ValueError("The map is empty. Give one line of cells per row, such as S..G.")
+    first, width = next((number, len(line)) for number, line in lines.items())
+    for number, line in lines.items():
+        if unknown := [cell for cell in line if cell not in _CELLS]:
+            legend = ", ".join(f"{letter} {meaning}" for letter, meaning in _CELLS.items())
+            hint = " For a file, pass a pathlib.Path." if len(lines) == 1 else ""
+            raise ValueError(f"Line {number} of the map has {unknown[0]!r}. The cells are: {legend}.{hint}")
+        if len(line) != width:
+            raise ValueError(
+                f"Line {number} of the map has {len(line)} cells and line {first} has {width}. "
+                "Spaces are not cells: write a free cell as a dot."
+            )
+    # Spaces may pad the cells, but then all rows have them in the same places.
+    patterns = {tuple(map(len, line.split())) for line in text.splitlines() if line.strip()}
+    if len(patterns) > 1:
+        raise ValueError("The map's rows have spaces in different places. Spaces are not cells: write a free cell as a dot.")
+    cells = np.array([list(line) for line in lines.values()])
+    checks.problem_size(int((cells != "#").sum()), len(ACTIONS))
+    return GridMap(cells)
+
+
+def gridworld(layout: Map | GridMap = 5, horizon: int = 10, slip: Real = 0.0) -> MDP:
+    """A grid with the actions up, right, down and left. A move into a wall or off the edge stays.
+
+    Each step spent on a goal pays 1, and a hole is never left. The first state is uniform over the
+    starts, or without any, over all states.
+
+    Args:
+        layout: as in `grid_map`.
+        horizon: the number of steps.
+        slip: the probability of moving in one of the other three directions.
+    """
+    grid = grid_map(layout)
+    letters, states = grid.cells[grid.cells != "#"], np.arange(len(grid.positions))
+    numbers = np.full(np.add(grid.cells.shape, 2), -1)  # With a border of walls.
+    numbers[1:-1, 1:-1][grid.cells != "#"] = states
+    rows, columns = np.moveaxis(grid.positions[:, None] + 1 + np.array(list(ACTIONS.values())), -1, 0)
+    blocked = (numbers[rows, columns] < 0) | (letters == "H")[:, None]
+    starts = (letters == "S") | ~(letters == "S").any()
+    return MDP(
+        slippery(moves(np.where(blocked, states[:, None], numbers[rows, columns])), slip),
+        horizon,
+        np.repeat((letters == "G")[:, None], len(ACTIONS), 1),
+        starts / starts.sum(),
+        state_names=[f"({row}, {column})" for row, column in grid.positions],
+        action_names=list(ACTIONS),
+    )

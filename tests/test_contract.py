@@ -1,0 +1,87 @@
+"""What every algorithm promises."""
+
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from oracles import quiet_sweep
+
+import jaxudrl as ju
+
+REWARDS = np.random.default_rng(0).random((3, 9, 4)).astype(np.float32)
+KERNEL = np.asarray(ju.envs.gridworld(3, 3).transition), np.asarray(ju.envs.gridworld(3, 3, 0.75).transition)
+
+
+def world(x):
+    return ju.MDP((1 - x) * KERNEL[0] + x * KERNEL[1], 3, REWARDS[0])
+
+
+def task(x):
+    return ju.CommandExtension(world(x))
+
+
+def arms(x):
+    return jnp.array([[x, 1 - x], [0.4, 0.6]])
+
+
+# Each takes one real number, which reaches both its MDP and one of its settings.
+BUILDERS = {
+    "exact": lambda x: ju.eudrl.exact(task(x), "random", epsilon=x),
+    "sampled": lambda x: ju.eudrl.sampled(task(x), 50, epsilon=x),
+    "sampled_at_one_step": lambda x: ju.eudrl.sampled(ju.CommandExtension(ju.envs.bandit(arms(x))), 1000, epsilon=x),
+    "neural": lambda x: ju.eudrl.neural(task(x), 50, x / 100, updates=2, minibatch=16, replay=2),
+    "ucbvi": lambda x: ju.explore.ucbvi(world(x), ju.bonuses.bernstein_freedman(30, x, 1e-4), ties="random"),
+    "per_reward": lambda x: ju.explore.per_reward(world(x), REWARDS, ju.bonuses.hoeffding(x / 10)),
+    "multi_objective": lambda x: ju.explore.multi_objective(world(x), REWARDS, scale=x / 10),
+    "ucb_clip": lambda x: ju.explore.ucb_clip(world(x), x, 0.01, rewards=REWARDS, history=30),
+    "minimax": lambda x: ju.explore.minimax(world(x), 1e-9, constants="theorem", episodes=30, delta=x),
+    "rf_ucrl": lambda x: ju.explore.rf_ucrl(world(x), x, scale=0.01, mixture=False),
+    "rf_express": lambda x: ju.explore.rf_express(world(x), x, scale=1e-5, mixture=False),
+    "uniform": lambda x: ju.explore.uniform(world(x)),
+    "generative": lambda x: ju.explore.generative(world(x), rewards=REWARDS),
+    "bandit": lambda x: ju.explore.bandit(arms(x), [0.0, 1.0]),
+    "then_plan": lambda x: ju.explore.then_plan(task(x), ju.explore.uniform(world(x), mixture=False)),
+}
+STEPS, RECORD = 30, [0, 1, 2, 7, 30]
+
+
+def one_run(name):
+    return lambda x, key: ju.run(BUILDERS[name](x), key, STEPS, RECORD)
+
+
+def test_every_public_algorithm_is_covered():
+    public = {name: getattr(module, name) for module in (ju.eudrl, ju.explore) for name in module.__all__}
+    factories = {name for name, f in public.items() if f.__annotations__["return"] is ju.Algorithm}
+    assert factories - BUILDERS.keys() == {"reward_free"}  # The named explorers call it.
+
+
+@pytest.mark.parametrize("name", BUILDERS)
+def test_sweep_agrees_with_jitted_runs_and_seeds_differ(name):
+    result = quiet_sweep(BUILDERS[name], {"x": [0.2, 0.45]}, seeds=8, steps=STEPS, record=RECORD)
+    run = jax.jit(one_run(name))
+    for x, seed in ((0.2, 0), (0.45, 7)):
+        for metric, values in run(x, jax.random.key(seed))[1].items():
+            assert result[metric].dtype == values.dtype
+            assert_allclose(result[metric].sel(x=x, seed=seed), values, rtol=2e-4, atol=2e-5, err_msg=metric)
+    assert any((metric != metric.isel(seed=0)).any() for metric in result.values())
+
+
+@pytest.mark.parametrize("name", BUILDERS)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_dtypes_follow_the_problem(name, dtype, float64):
+    # `run` itself refuses a step that changes a dtype.
+    shapes = jax.eval_shape(one_run(name), jax.ShapeDtypeStruct((), dtype), jax.random.key(0))
+    assert {leaf.dtype for leaf in jax.tree.leaves(shapes) if leaf.dtype.kind == "f"} == {np.dtype(dtype)}
+
+
+@pytest.mark.parametrize("name", BUILDERS)
+def test_lowers_for_cuda_without_callbacks_or_reduced_precision(name):
+    keys = jax.random.split(jax.random.key(0), 2)
+    traced, concrete = jax.vmap(one_run(name)), jax.vmap(lambda key: one_run(name)(0.2, key))
+    both = jax.jit(lambda x, keys: jax.tree.leaves((traced(x, keys), concrete(keys))))  # Dense, and sparse.
+    text = jax.export.export(both, platforms=["cuda"])(jnp.array([0.2, 0.45]), keys).mlir_module()
+    assert not re.search(r"custom_call @\w*callback|stablehlo\.(send|recv|infeed|outfeed)", text)
+    assert all("HIGHEST, HIGHEST" in line for line in text.splitlines() if "stablehlo.dot_general" in line)

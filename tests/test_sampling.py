@@ -1,0 +1,92 @@
+from collections import Counter
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import oracles
+import pytest
+from numpy.testing import assert_array_equal
+from scipy import stats
+
+import jaxudrl as ju
+from jaxudrl import keys
+from jaxudrl.sampling.counts import binomial, multinomial
+from jaxudrl.sampling.rows import draw, thresholds
+
+KEY = jax.random.key(7)
+
+
+def test_bits_are_jaxs_threefry():
+    for number in (0, 1, 2**31 - 1):
+        assert_array_equal(*(jax.random.key_data(fold(KEY, number)) for fold in (keys.fold_in, jax.random.fold_in)))
+    assert_array_equal(keys.uniform(KEY, (5, 7), jnp.float32) * 2**24, jax.random.bits(KEY, (5, 7)) >> 8)
+
+
+def test_float64_uniforms_use_the_whole_mantissa(float64):
+    numbers = np.asarray(keys.uniform(KEY, (20_000,), jnp.float64))
+    assert stats.kstest(numbers, "uniform").pvalue > 1e-4
+    assert stats.kstest(numbers * 2**32 % 1, "uniform").pvalue > 1e-4
+
+
+@pytest.mark.parametrize("width", [1, 2, 5, 8, 37])
+def test_an_outcome_of_probability_zero_is_never_drawn(width):
+    rng = np.random.default_rng(width)
+    rows = rng.random((200, width)) * (rng.random((200, width)) < 0.5)
+    rows[np.arange(200), rng.integers(width, size=200)] = 1
+    rows = (0.999999 * rows / rows.sum(1, keepdims=True)).astype(np.float32)
+    table = thresholds(rows)
+    edges = np.c_[np.zeros(200), np.full(200, 1 - 2**-24), np.minimum(table, 0.5)].astype(np.float32)
+    outcomes = draw(table, np.arange(200)[:, None], edges)
+    assert (np.take_along_axis(rows, np.asarray(outcomes), 1) > 0).all()
+
+
+@pytest.mark.parametrize(
+    ("trials", "p"), [(1, 0.3), (30, 0.2), (21, 0.5), (200, 0.93), (10**4, 0.25), (10**8, 0.4), (2 * 10**9, 3e-9)]
+)
+def test_binomial_has_the_right_distribution(trials, p):
+    size = 200_000
+    draws = np.asarray(binomial(KEY, jnp.full(size, trials), jnp.full(size, p), jnp.full(size, 1 - p)))
+    law = stats.binom(trials, p)
+    edges = np.unique(law.ppf(np.linspace(0.0005, 0.9995, 40)))
+    edges = edges[edges < trials]
+    seen = np.bincount(np.searchsorted(edges, draws), minlength=len(edges) + 1)
+    assert stats.chisquare(seen, size * np.diff(np.r_[0, law.cdf(edges), 1])).pvalue > 1e-4
+
+
+def test_binomial_at_the_edges():
+    draws = binomial(KEY, jnp.array([50, 50, 50, 0, 50]), jnp.array([0.0, -0.0, 1, 1, 0]), jnp.array([1.0, 1, 0, 1, 0]))
+    assert_array_equal(draws, [0, 0, 50, 0, 0])
+
+
+def test_multinomial_means_and_covariances():
+    p = np.array([0.1, 0, 0.25, 0.6, 0.05])
+    counts = np.asarray(multinomial(KEY, 500, jnp.tile(3 * p[:, None], 20_000))).T
+    assert (counts.sum(1) == 500).all()
+    assert not counts[:, 1].any()
+    oracles.assert_mean(counts, 500 * p)
+    centred = counts - 500 * p
+    oracles.assert_mean(centred[:, :, None] * centred[:, None], 500 * (np.diag(p) - np.outer(p, p)))
+
+
+@pytest.mark.parametrize("sizes", [{"horizon": 2}, {"states": 8, "horizon": 2, "branching": 2}])
+def test_trajectories_follow_their_law(sizes):
+    task, policy = oracles.random_task(0, **sizes)
+    batch = jax.device_get(ju.sampling.trajectories(KEY, task, policy, 100_000))
+    seen = Counter((g, tuple(s[: n + 1]), tuple(a[:n])) for s, a, n, g in zip(*(x.tolist() for x in batch), strict=True))
+    law = {tuple(path): p for p, *path in oracles.all_trajectories(task, policy)}
+    assert seen.keys() <= law.keys()
+    common = [path for path, p in law.items() if p > 1e-4]
+    counts, shares = np.array([seen[path] for path in common]), np.array([law[path] for path in common])
+    assert stats.chisquare(counts, counts.sum() * shares / shares.sum()).pvalue > 1e-4
+
+
+@pytest.mark.parametrize("segments", ["all", "trailing", "diagonal"])
+def test_relabelling_matches_plain_loops(segments):
+    task, policy = oracles.random_task(1, horizon=5)
+    batch = jax.device_get(ju.sampling.trajectories(KEY, task, policy, 3001))
+    paths = [(1, g, s[: n + 1], a[:n]) for s, a, n, g in zip(*batch, strict=True)]
+    expected = oracles.segment_counts(task, paths, segments)
+    assert_array_equal(ju.eudrl.count_segments(task, batch, segments), expected)
+    found, counts = ju.eudrl.relabel(task, batch, segments), np.zeros(task.policy_shape)
+    np.add.at(counts, (found.lengths - 1, found.goals, found.states, found.actions), found.valid)
+    assert_array_equal(counts, expected)
