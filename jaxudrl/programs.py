@@ -123,9 +123,9 @@ def _describe(jaxpr: Jaxpr) -> Iterator[str]:
     yield define(jaxpr.invars)
     for eqn in jaxpr.eqns:
         name = eqn.primitive.name
-        # Derivative rules have no say in what runs, and print their address in memory.
+        # Derivative rules have no say in what runs. They, and random generators, print addresses in memory.
         settings = [
-            f"{key}={_setting(value)}"
+            f"{key}={value.name if key == 'impl' else _setting(value)}"
             for key, value in sorted(eqn.params.items())
             if not (name.startswith(("custom_", "remat", "checkpoint")) and _is_rule(value))
         ]

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from oracles import quiet_sweep
 
 import jaxudrl as ju
+from jaxudrl import programs
 
 REWARDS = np.random.default_rng(0).random((3, 9, 4)).astype(np.float32)
 KERNEL = np.asarray(ju.envs.gridworld(3, 3).transition), np.asarray(ju.envs.gridworld(3, 3, 0.75).transition)
@@ -75,6 +76,13 @@ def test_dtypes_follow_the_problem(name, dtype, float64):
     # `run` itself refuses a step that changes a dtype.
     shapes = jax.eval_shape(one_run(name), jax.ShapeDtypeStruct((), dtype), jax.random.key(0))
     assert {leaf.dtype for leaf in jax.tree.leaves(shapes) if leaf.dtype.kind == "f"} == {np.dtype(dtype)}
+
+
+@pytest.mark.parametrize("name", BUILDERS)
+def test_the_fingerprint_holds_no_address_in_memory(name):
+    program = jax.make_jaxpr(one_run(name))(0.2, jax.random.key(0))
+    inner = {programs.bare(part) for eqn in programs.equations(program) for part in programs.inner_programs(eqn)}
+    assert not any(" at 0x" in line for part in (program.jaxpr, *inner) for line in programs._describe(part))
 
 
 @pytest.mark.parametrize("name", BUILDERS)

@@ -159,8 +159,8 @@ def test_gradients_match_finite_differences_and_stay_finite(variant, float64):
     both = jax.jit(jax.value_and_grad(lambda point: objective(*point, **variant)))
     for index, gradient in enumerate(both(point)[1]):
         direction = rng.normal(size=gradient.shape)
-        up, down = (both([x + sign * direction * (i == index) for i, x in enumerate(point)])[0] for sign in (1e-6, -1e-6))
-        assert (gradient * direction).sum() == pytest.approx((up - down) / 2e-6, rel=1e-5, abs=1e-9)
+        up, down = (both([x + sign * direction if i == index else x for i, x in enumerate(point)])[0] for sign in (1e-6, -1e-6))
+        assert (gradient * direction).sum() == pytest.approx(float(up - down) / 2e-6, rel=1e-5, abs=1e-9)
     deterministic = [np.eye(3)[[[0, 1], [2, 2], [2, 0]]], np.eye(2)[rng.integers(2, size=(3, 2, 3))]]
     for first in (policy, deterministic[1]):
         assert all(np.isfinite(gradient).all() for gradient in both([deterministic[0], first])[1])

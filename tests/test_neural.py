@@ -35,7 +35,10 @@ def test_a_users_table_network_reproduces_the_exact_update(variant, minibatch):
     optimizer = optax.adam(optax.cosine_decay_schedule(0.1, 600))
     learner = ju.eudrl.neural(task, 200_000, network=network, optimizer=optimizer, updates=600, minibatch=minibatch, **variant)
     state, metrics = ju.run(learner, KEY, 1)
-    assert_allclose(state.policy, ju.run(ju.eudrl.exact(task, **variant), KEY, 1)[0].policy, atol=0.02)
+    exact = ju.run(ju.eudrl.exact(task, **variant), KEY, 1)[0].policy
+    examples = 200_000 * ju.eudrl.segment_weights(task, task.uniform_policy(), variant.get("segments", "all")).sum(-1)
+    # Four standard errors of each row's frequencies, and a little for the optimiser.
+    assert (abs(state.policy - exact).max(-1) < 2 / np.sqrt(examples) + 0.015).all()
     assert metrics["objective"][1] == pytest.approx(float(task.metrics(state.policy)["objective"]))
 
 

@@ -45,7 +45,7 @@ def kind_of(parameter: inspect.Parameter) -> type | None:
     annotation = parameter.annotation
     if annotation is parameter.empty:
         return float if isinstance(parameter.default, float) else None
-    allowed = {annotation, *get_args(annotation)}
+    allowed = (annotation, *get_args(annotation))
     kinds = [kind for kind in (int, float, str) if kind in allowed or kind.__name__ in allowed]
     return kinds[0] if len(kinds) == 1 else None
 

@@ -84,7 +84,7 @@ def river_swim(states: int = 6, horizon: int = 20, forward: Real = 0.35, back: R
     return MDP(checks.namespace(swim).stack([left, swim], 1), horizon, reward)
 
 
-def hard(gap: Real = 0.4, reach: Real = 1.0, horizon: int = 4, decisions: int = 2, actions: int = 2) -> MDP:
+def hard(gap: Real = 0.4, reach: Real = 1.0, horizon: int = 4, decisions: int = 3, actions: int = 2) -> MDP:
     """A family on which planning needs about `1 / (reach * gap²)` episodes; a wrong choice costs `reach * gap`.
 
     The start leads with probability `reach` to one of `decisions` states, else to a dead end. There

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +12,6 @@ import numpy as np
 
 from jaxudrl import checks
 
-MAX_RUNS = 2**31 - 1
 MAX_COMPILATIONS = 1000
 _EVERY_STEP_UP_TO = 500
 
@@ -126,20 +125,16 @@ def _text(value: Any) -> str:
     return f"{named.__name__}({', '.join(settings)})" if settings else str(named.__name__)
 
 
-def checked_seeds(seeds: int | Sequence[int], cells: int) -> np.ndarray:
-    """The seeds as distinct int64 numbers."""
-    is_count = isinstance(seeds, Integral) or np.ndim(seeds) == 0
-    count = checks.whole("seeds, a count or a list,", seeds, 1, 2**32) if is_count else len(seeds)  # type: ignore[arg-type]
-    if count * cells > MAX_RUNS:
-        raise ValueError(f"The sweep has {count * cells:,} runs; the limit is {MAX_RUNS:,}. Use fewer seeds or values.")
-    if is_count:
-        return np.arange(count)
+def checked_seeds(seeds: int | Sequence[int]) -> range | np.ndarray:
+    """The seeds as distinct numbers. A count stays a range, so that a huge one costs nothing to refuse."""
+    if np.ndim(seeds) == 0:
+        return range(checks.whole("seeds, a count or a list,", seeds, 1, 2**32))
     listed = checks.numbers("seeds", seeds)
-    if listed.ndim != 1 or not count or listed.dtype.kind not in "iu":
+    if listed.ndim != 1 or not listed.size or listed.dtype.kind not in "iu":
         raise ValueError(f"seeds must be a count or a list of at least one integer, not {seeds!r}.")
     listed = listed.astype(np.int64)
     checks.entries("seeds", listed, (listed >= 0) & (listed < 2**32), "a seed must be from 0 to 2**32 - 1")
-    if len(np.unique(listed)) < count:
+    if len(np.unique(listed)) < len(listed):
         raise ValueError("seeds has a repeat, which would count one run twice. Drop it.")
     return listed
 

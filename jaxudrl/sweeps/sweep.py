@@ -63,12 +63,13 @@ def sweep(
     """
     grid, steps = Grid.of(axes), checks.whole("steps", steps, 0, MAX_STEPS)
     tracing.require_builder(build, list(grid.axes))
-    wanted = checked_seeds(seeds, math.prod(grid.shape))
+    listed = checked_seeds(seeds)
     recorded = default_record(steps) if record is None else checked_record(record, steps)
     save_every = checks.real("save_every", save_every, strict=True)
     if not all(isinstance(k, str) and k.isidentifier() and type(v) in (str, int, float) for k, v in (attrs or {}).items()):
         raise ValueError(f"attrs must map identifiers to text or numbers, not {attrs!r}.")
-    _require_room(math.prod(grid.shape) * len(wanted), 8 * len(grid.axes) + 4 * len(recorded), copies=1)
+    _require_room(math.prod(grid.shape) * len(listed), 24 + 4 * len(recorded), copies=1)
+    wanted = np.arange(len(listed)) if isinstance(listed, range) else listed
 
     def locate(cell: int) -> str:
         return ", ".join(describe_cell(grid.labels, cell)) or "the only point"

@@ -1,0 +1,97 @@
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+import xarray as xr
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+
+import jaxudrl as ju
+
+STEPS = np.geomspace(1, 1000, 10)
+
+
+def metric(values, **coords):
+    return xr.DataArray(values, coords, name="error")
+
+
+def noisy_power_law(trials=1, seeds=50):
+    noise = np.random.default_rng(0).gamma(9, 1 / 9, (trials, seeds, len(STEPS)))
+    return metric(3 * STEPS**-0.5 * noise, trial=range(trials), seed=range(seeds), step=STEPS)
+
+
+def test_the_interval_is_students():
+    data = noisy_power_law().sel(trial=0, step=1)
+    found = ju.analysis.mean_interval(data, 0.9)
+    assert_allclose([found.low, found.high], stats.ttest_1samp(data, 0).confidence_interval(0.9))
+
+
+def test_sample_complexity_is_the_start_of_the_last_good_stretch():
+    failing_seeds = np.array([10, 1, 2, 1, 0, 1])
+    error = metric(np.where(np.arange(10)[:, None] < failing_seeds, 0.5, 0.2), seed=range(10), step=[0, 5, 10, 20, 40, 80])
+    found = ju.analysis.sample_complexity(error, [0.1, 0.3, 0.5], delta=0.1)
+    assert_array_equal(found.episodes, [np.inf, 20, 0])
+    assert_array_equal(found.censored, [True, False, False])
+    assert (found.low <= found.episodes).all()
+    assert (found.high >= found.episodes).all()
+
+
+def test_the_bootstrap_interval_covers_a_known_sample_complexity():
+    steps = np.arange(800)
+    solved_at = np.random.default_rng(1).exponential(100, (200, 100, 1))
+    error = metric((steps < solved_at) * 1.0, trial=range(200), seed=range(100), step=steps)
+    found = ju.analysis.sample_complexity(error, 0.5, delta=0.1, resamples=200)
+    covered = ((found.low <= 100 * np.log(10)) & (found.high >= 100 * np.log(10))).mean()
+    assert abs(covered - 0.95) < 4 * np.sqrt(0.95 * 0.05 / 200)
+
+
+def test_slopes_and_their_intervals():
+    data = noisy_power_law(300)
+    found = ju.analysis.slope(data, resamples=300)
+    assert abs(((found.low < -0.5) & (found.high > -0.5)).mean() - 0.95) < 4 * np.sqrt(0.95 * 0.05 / 300)
+    one = data.sel(trial=0, seed=0, drop=True)
+    theirs, ours = stats.linregress(np.log(STEPS[1:]), np.log(one[1:])), ju.analysis.slope(one.where(one.step > 1, np.inf))
+    assert_allclose([ours.slope, ours.high - ours.slope, ours.points], [theirs.slope, theirs.stderr * stats.t.ppf(0.975, 7), 9])
+
+
+@pytest.mark.parametrize(("name", "horizon", "power"), [("minimax_upper", 4, -2), ("gap_upper", 4, -1), ("gap_lower", 4, -1), ("gap_lower", 1, 0)])
+def test_bounds_have_their_slopes_and_say_what_they_are(name, horizon, power):
+    curve = ju.analysis.bound(name, [0.01, 0.1, 1], states=5, actions=2, horizon=horizon, gap=0.4)
+    assert ju.analysis.slope(curve, "epsilon").slope == pytest.approx(power, abs=1e-9)
+    assert "up to constants" in curve.name
+
+
+def test_curves_draw_the_mean_and_its_band_on_the_given_axes():
+    data, (_, ax) = noisy_power_law(2), plt.subplots()
+    assert ju.plot.curves(data, ax=ax) is ax
+    assert_allclose(ax.lines[1].get_ydata(), data[1].mean("seed"))
+    assert ax.collections[1].get_paths()[0].vertices[:, 1].max() == pytest.approx(ju.analysis.mean_interval(data[1]).high.max())
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["trial = 0", "trial = 1"]
+
+
+def test_quantiles_heat_maps_and_slopes():
+    data = noisy_power_law(3)
+    assert_allclose(ju.plot.quantiles(data).lines[0].get_ydata(), data[0].median("seed"))
+    assert_allclose(ju.plot.heatmap(data, "step", "trial").images[0].get_array(), data.mean("seed"))
+    assert f"slope {float(ju.analysis.slope(data[0]).slope):.2f}" in ju.plot.loglog(data[0]).get_legend().get_texts()[0].get_text()
+
+
+def test_a_policy_on_a_grid_points_the_right_way():
+    ax = ju.plot.grid_policy("S#\n.G", [2, 1, 0], [0.1, 0.2, 0.3], goal=2)
+    arrows = np.sum([[quiver.U, quiver.V] for quiver in ax.collections], 0)
+    assert_array_equal(np.sign(arrows.T), [[0, 1], [1, 0], [0, -1]])  # Rows count downwards.
+    assert ax.images[0].get_array().tolist() == [[0.1, None], [0.2, 0.3]]
+
+
+@pytest.mark.parametrize("suffix", ["png", "pdf"])
+def test_labels_stay_text(suffix, tmp_path):
+    names = [r"$\broken{$", "_hidden", "=1+1"]
+    data = noisy_power_law(3).rename(trial="name").assign_coords(name=names)
+    for ax in (ju.plot.heatmap(data), ju.plot.curves(data.isel(step=-1)), ju.plot.curves(data)):
+        ju.plot.save(ax, tmp_path / f"figure.{suffix}")  # Mathtext would raise here.
+    assert [text.get_text().replace(r"\$", "$").strip() for text in ax.get_legend().get_texts()] == names
+    assert (tmp_path / f"figure.{suffix}").read_bytes()[1:4] == suffix.upper().encode()
+
+
+def test_a_whole_result_in_place_of_a_metric_is_named():
+    with pytest.raises(ValueError, match="This result has: error"):
+        ju.plot.curves(noisy_power_law().to_dataset())

@@ -1,0 +1,229 @@
+import gymnasium
+import jax
+import mdptoolbox.example
+import mdptoolbox.mdp
+import numpy as np
+import oracles
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import jaxudrl as ju
+
+MAP = "S.#\n.H.\n..G\n"
+
+
+def optimum(mdp):
+    return float(ju.dp.solve(mdp).values[0] @ mdp.initial)
+
+
+def assert_same(first, second):
+    assert jax.tree.structure(first) == jax.tree.structure(second)
+    for ours, theirs in zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=True):
+        assert_array_equal(ours, theirs, strict=True)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        ju.envs.two_state,
+        lambda x: ju.envs.gridworld(MAP, 4, x),
+        lambda x: ju.envs.cycle(slip=x),
+        lambda x: ju.envs.double_chain(slip=x),
+        lambda x: ju.envs.river_swim(forward=x, back=1 - x),
+        lambda x: ju.envs.hard(x, x),
+        ju.envs.ucb_clip_instance,
+        lambda x: ju.envs.random_mdp(6, 2, branching=3, concentration=x),
+        lambda x: ju.envs.bandit([[x, 1 - x], [0, 1]]),
+    ],
+)
+def test_real_parameters_can_be_traced(make):
+    assert_allclose(jax.jit(make)(0.7).transition, make(0.7).transition, atol=1e-6)
+    assert not np.allclose(make(0.7).transition, make(0.6).transition)
+
+
+def test_closed_forms_of_the_zoo():
+    assert optimum(ju.envs.chain(5, 10)) == 6
+    assert optimum(ju.envs.double_chain(7, 10, 0.0)) == 7
+    assert optimum(ju.envs.cycle(4, 5)) == 2
+    assert optimum(ju.envs.river_swim(6, 4)) == pytest.approx(4 * 0.005)
+    hard = ju.envs.hard(gap=0.3, reach=0.5, horizon=6, decisions=3, actions=4)
+    assert optimum(hard) == pytest.approx(0.5 * (4 / 2 + 0.3))
+    assert ju.dp.min_gap(hard, reachable_only=True) == pytest.approx(0.3, abs=1e-6)
+    assert_array_equal((ju.envs.random_mdp(9, 3, branching=2).transition > 0).sum(-1), 2)
+
+
+def test_the_ucb_clip_instance_has_the_authors_fixed_rows():
+    data, ours = np.load(oracles.DATA / "ucb_clip.npz"), ju.envs.ucb_clip_instance()
+    assert_array_equal(ours.transition > 0, data["transition"] > 0)
+    assert_allclose(ours.transition[-1], data["transition"][-1], atol=1e-7)
+    assert_allclose(ours.transition[0, -1], data["transition"][0, -1], atol=1e-7)
+    assert_array_equal(ours.reward, data["reward"])
+
+
+def test_a_text_map():
+    mdp, grid = ju.envs.gridworld(MAP, 6, 0.3), ju.envs.grid_map(MAP)
+    start, right, below, hole = (grid.state(*cell) for cell in [(0, 0), (0, 1), (1, 0), (1, 1)])
+    assert mdp.n_states == 8
+    assert_allclose(mdp.transition[start, 1, [start, right, below]], [0.2, 0.7, 0.1])
+    assert_array_equal(mdp.transition[hole, :, hole], 1)
+    assert optimum(ju.envs.gridworld(MAP, 6)) == 2
+
+
+@pytest.mark.parametrize("text", ["\ufeffS.#\r\n.H.\r\n..G", "\n\n  s.#  \n\n  .h.\n  ..g\n\n", "S . #\n. H .\n. . G", "SF#\rFHF\rFFG"])
+def test_maps_as_people_save_them(text, tmp_path):
+    (tmp_path / "map.TXT").write_bytes(text.encode())
+    assert_same(ju.envs.load(tmp_path / "map.TXT", 3), ju.envs.gridworld(MAP, 3))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("S.\n.x", "Line 2 .* 'X'"), ("S..\n.G", "Line 2 .* 2 cells"), ("S .#\n#. G", "Spaces are not cells"), (" ", "empty"), ("a.txt", "Path")],
+)
+def test_bad_maps(text, message):
+    with pytest.raises(ValueError, match=message):
+        ju.envs.gridworld(text)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "horizon", "value"),
+    [
+        ("FrozenLake-v1", {}, 100, 0.744190),
+        ("CliffWalking-v1", {}, 30, -13),
+        ("Taxi-v4", {}, 50, 7.93),
+        ("CliffWalking-v1", {"is_slippery": True}, 40, None),
+        ("Taxi-v4", {"is_rainy": True}, 25, None),
+    ],
+)
+def test_gymnasium_values_are_earned_in_the_real_environment(name, options, horizon, value):
+    env = gymnasium.make(name, **options)
+    mdp = ju.envs.from_gymnasium(env, horizon)
+    assert value is None or optimum(mdp) == pytest.approx(value, abs=2e-5)
+    policy, returns = np.asarray(ju.dp.solve(mdp).policy), np.zeros(600)
+    for episode in range(len(returns)):
+        state, _ = env.reset(seed=episode)
+        for rule in policy:
+            state, reward, ended, _, _ = env.step(int(rule[state]))
+            returns[episode] += reward
+            if ended:
+                break
+    oracles.assert_mean(returns, optimum(mdp), floor=1e-4)
+
+
+def test_gymnasium_termination_belongs_to_the_transition():
+    lake, taxi = ju.envs.from_gymnasium("FrozenLake-v1"), ju.envs.from_gymnasium("Taxi-v4")
+    assert (lake.n_states, lake.horizon, taxi.n_states) == (16, 100, 504)
+    for call, message in [
+        (lambda: ju.envs.from_gymnasium("Taxi-v4", fickle_passenger=True), "fickle"),
+        (lambda: ju.envs.from_gymnasium("CartPole-v1"), "no table P"),
+        (lambda: ju.envs.from_gymnasium("CliffWalking-v1"), "Give a horizon"),
+        (lambda: ju.envs.from_gymnasium("FrozenLak-v1"), "FrozenLake"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()
+
+
+@pytest.mark.parametrize("states", [2, 3, 12])  # With 2 = A, both layouts have the same shape.
+def test_pymdptoolboxs_forest(states, float64):
+    transition, reward = mdptoolbox.example.forest(states)
+    theirs = mdptoolbox.mdp.FiniteHorizon(transition, reward, 1, 9)
+    theirs.run()
+    assert_allclose(ju.dp.solve(ju.envs.from_arrays(transition, 9, reward, layout="ASS")).values, theirs.V.T)
+
+
+def test_terminal_states_and_rewards_on_the_next_state():
+    transition = [[[0.5, 0.5]], [[0, 0]]]
+    for terminal in ([1], [False, True]):
+        mdp = ju.envs.from_arrays(transition, 3, transition_reward=[[[0, 4]], [[9, 9]]], terminal=terminal)
+        assert optimum(mdp) == pytest.approx(4 * (1 - 0.5**3))
+    with pytest.raises(ValueError, match="make it boolean"):
+        ju.envs.from_arrays(np.full((3, 1, 3), 1 / 3), 3, terminal=[0, 0, 1])
+
+
+@pytest.mark.parametrize("x64", [False, True])
+def test_an_mdp_saves_and_loads_without_loss(x64, tmp_path):
+    rng = np.random.default_rng(0)
+    with jax.enable_x64(x64):
+        stepwise = ju.MDP(oracles.random_kernel(rng, 60, 2).round(4), 3, rng.normal(size=(3, 60, 2)), rng.dirichlet(np.ones(60)))
+        for mdp in (stepwise, ju.envs.from_gymnasium("FrozenLake-v1"), ju.envs.gridworld(MAP, 3, 0.1)):
+            ju.envs.save(mdp, tmp_path / "mdp.npz")
+            assert_same(ju.envs.load(tmp_path / "mdp.npz"), mdp)
+
+
+def test_bad_npz_files(tmp_path):
+    path, kernel = tmp_path / "mdp.npz", np.ones((1, 1, 1))
+    for fields, message in [
+        ({"P": kernel}, "holds P. It needs transition"),
+        ({"transition": kernel, "rewards": [[1]]}, "may hold"),
+        ({"transition": kernel}, "Give a horizon"),
+        ({"transition": np.array([{}], object), "horizon": 1}, "plain arrays"),
+    ]:
+        np.savez(path, **fields)
+        with pytest.raises(ValueError, match=message):
+            ju.envs.load(path)
+    path.write_bytes(path.read_bytes()[:50])
+    with pytest.raises(ValueError, match="damaged"):
+        ju.envs.load(path)
+
+
+CSV = """state,action,next_state,probability,reward
+=1+1,go,$x,0.25,1.5
+=1+1,go,NA,0.75,0
+=1+1,stay,=1+1,1,-2
+$x,go,NA,1,0
+$x,stay,$x,1,0.5
+"""
+
+
+def from_text(text, folder, **options):
+    (folder / "mdp.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return ju.envs.from_csv(folder / "mdp.csv", 2, **{"terminal": ["NA"]} | options)
+
+
+def test_a_csv_file(tmp_path):
+    mdp = from_text(CSV, tmp_path, initial={"=1+1": 0.5, "$x": 0.5})
+    assert (mdp.state_names, mdp.action_names) == (("=1+1", "$x", "NA"), ("go", "stay"))
+    assert_array_equal(mdp.transition[0], [[0, 0.25, 0.75], [1, 0, 0]])
+    assert_array_equal(mdp.reward, [[0.375, -2], [0, 0.5], [0, 0]])
+    assert optimum(mdp) == (0.5 + 1) / 2
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff" + CSV.replace("\n", "\r\n"),
+        "My model\n\n" + CSV.replace("\n", "\n\n") + ",,,,\n",
+        CSV.replace(",", " , "),
+        CSV.replace("state,action,next_state,probability", "STATE,Action,Next State,Probability"),
+        "\n".join(",".join(line.split(",")[::-1]) for line in CSV.splitlines()),
+        CSV.replace(",", ";").replace(".", ","),
+        CSV.replace(",", "\t"),
+        CSV.replace("0.25", "1/4").replace("0.75", "75%").replace("-2", "−2"),
+        CSV.replace("0.25,1.5", "0.125,1\n=1+1,go,$x,0.125,2"),
+        CSV.replace("\n", ",a note\n"),
+    ],
+)
+def test_csv_files_as_people_save_them(text, tmp_path):
+    assert_same(from_text(text, tmp_path), from_text(CSV, tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        (CSV.replace("0.75", "0.65"), {}, r"state '=1\+1' and action 'go' sum to 0.9"),
+        (CSV.replace("0.75", "-0.75"), {}, "line 3: the probability is '-0.75'"),
+        (CSV.replace("1.5", "nan"), {}, "line 2: the reward is 'nan'"),
+        (CSV.replace("0.25", "0,25"), {}, "line 2 has more cells"),
+        (CSV.replace(",1.5", ","), {}, "line 2 has no reward"),
+        (CSV.replace("1.5", '"1,500"'), {}, "thousands separator"),
+        ("state;action;next state;probability;reward\nNA;a;NA;1;1.500", {}, "thousands separator"),
+        (CSV.replace("reward", "payoff"), {}, "no reward column"),
+        (CSV.replace("next_state", "to"), {}, "no header"),
+        (CSV.replace("$x,stay,$x,1,0.5\n", ""), {}, r"no line for state '\$x' and action 'stay'"),
+        (CSV, {"terminal": []}, "no line leaves state 'NA'"),
+        (CSV, {"initial": "home"}, r"Unknown initial state 'home'. Choose from: =1\+1, \$x, NA"),
+        (CSV.encode("utf-16"), {}, "Save it as"),
+    ],
+)
+def test_bad_csv_files(text, options, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        from_text(text, tmp_path, **options)
