@@ -34,5 +34,5 @@ for ax, (name, mdp) in zip(panels(2), worlds.items(), strict=True):
     error = ju.sweep(build, {"explorer": explorers}, seeds=seeds, steps=steps, record=np.geomspace(1, steps, 40).round()).error
     ju.plot.curves(error, ax=ax)
     ax.set(xscale="log", yscale="log", xlabel="episodes", ylabel="worst error over the rewards", title=name)
-    print(name, error.sel(step=steps).mean("seed").to_pandas().round(4).to_dict())
+    print(name, error.sel(step=steps).mean("seed").to_pandas().astype(float).round(4).to_dict())
 ju.plot.save(ax, args.out / "explorers.png")

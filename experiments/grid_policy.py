@@ -6,7 +6,7 @@ from common import options, panels
 import jaxudrl as ju
 
 LAYOUT = """
-S....
+.....
 .##..
 ..H..
 ....G

@@ -6,8 +6,8 @@ from common import options, panels
 import jaxudrl as ju
 
 args = options(__doc__)
-GAP, EPSILON = 0.2, 0.1
-seeds, steps = (16, 500) if args.quick else (256, 300_000)
+GAP, EPSILON = 0.2, 0.02
+seeds, steps = (16, 500) if args.quick else (256, 60_000)
 
 
 def build(given_gap=GAP, horizon=4, states=6):

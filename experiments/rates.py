@@ -7,7 +7,7 @@ import jaxudrl as ju
 
 args = options(__doc__)
 GAP = 0.4
-seeds, steps = (32, 3000) if args.quick else (512, 400_000)
+seeds, steps = (32, 3000) if args.quick else (512, 60_000)
 epsilons = np.geomspace(0.2, 0.1 if args.quick else 0.0125, 9)
 
 

@@ -13,6 +13,8 @@ import numpy as np
 import xarray as xr
 from scipy import special
 
+__all__ = ["bound", "mean_interval", "sample_complexity", "slope"]
+
 _RESAMPLED_AT_ONCE = 2**24  # Entries.
 
 

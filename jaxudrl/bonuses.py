@@ -18,8 +18,19 @@ from jaxudrl import checks
 from jaxudrl.checks import Real
 from jaxudrl.kernel import Kernel
 
+__all__ = [
+    "Evidence",
+    "bernstein_freedman",
+    "chernoff_hoeffding",
+    "clipped",
+    "clipped_theorem",
+    "hoeffding",
+    "rf_express",
+    "rf_ucrl",
+]
 
-class DependsOnStep(Exception):  # noqa: N818 (a signal, not an error)
+
+class DependsOnStep(Exception):
     """Tells the backup that a bonus has to be computed anew at every step."""
 
 

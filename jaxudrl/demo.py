@@ -13,6 +13,7 @@ from jaxudrl.checks import Real
 
 _BATCH, _ITERATIONS = 10_000, 5
 _EXACT = {"color": "black", "linestyle": ":", "linewidth": 1.2}
+_NOTE = "policy_distance is the larger of two noisy frequencies, so a finite batch puts it above its closed form."
 
 Row = tuple[str, float, float, float]  # What was measured, its mean, the half-width of its interval, the closed form.
 
@@ -98,4 +99,4 @@ def demo(out: str | os.PathLike[str], seeds: int = 1024) -> str:
     rows += _ucb_clip(Path(out), seeds)
     plt.close("all")
     lines = [f"{name:38}{mean:9.4f} +/- {half:.4f}{closed:14.4f}" for name, mean, half, closed in rows]
-    return "\n".join([f"{f'Means of {seeds:,} seeds':38}{'with 95% interval':>20}{'closed form':>14}", *lines])
+    return "\n".join([f"{f'Means of {seeds:,} seeds':38}{'with 95% interval':>20}{'closed form':>14}", *lines, _NOTE])

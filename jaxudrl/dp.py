@@ -13,6 +13,8 @@ from jaxudrl import bellman, checks
 from jaxudrl.kernel import Kernel
 from jaxudrl.mdp import MDP, Table, require_mdp
 
+__all__ = ["evaluate", "gaps", "min_gap", "occupancy", "reachable", "solve"]
+
 
 class Solution(NamedTuple):
     """The optimal values of an MDP and a policy that earns them."""
@@ -40,14 +42,14 @@ def solve(mdp: MDP) -> Solution:
 
 def evaluate(mdp: MDP, policy: Table) -> Evaluation:
     """The exact `values` `[H + 1, S]` and `q` `[H, S, A]` of a policy."""
-    rules = policy_table(mdp, policy).swapaxes(1, 2)
+    rules = _policy_table(mdp, policy).swapaxes(1, 2)
     kernel, reward = Kernel.of(mdp.transition), bellman.by_step(mdp.reward)
     return _as_evaluation(*bellman.backward(kernel, jnp.zeros_like(mdp.initial), mdp.horizon, reward, rules))
 
 
 def occupancy(mdp: MDP, policy: Table) -> Array:
     """The probability `[H, S, A]` that a policy takes each action in each state at each step."""
-    rules = policy_table(mdp, policy)
+    rules = _policy_table(mdp, policy)
     return bellman.forward(Kernel.of(mdp.transition), _entering(mdp), rules.swapaxes(1, 2))[..., None] * rules
 
 
@@ -68,7 +70,7 @@ def min_gap(mdp: MDP, reachable_only: bool = False) -> Array:
     return jnp.where(counted, gap, jnp.inf).min()
 
 
-def policy_table(mdp: MDP, policy: Table) -> Array:
+def _policy_table(mdp: MDP, policy: Table) -> Array:
     """Any form of policy as validated `[H, S, A]` probabilities."""
     H, S, A = require_mdp(mdp).horizon, mdp.n_states, mdp.n_actions
     table = checks.numbers("policy", policy)

@@ -34,8 +34,7 @@ def turns(monkeypatch):
     def counted(program, layout, device, chunk, record, seconds):
         if counted.steps > counted.limit:
             raise counted.error
-        slower = [step for step in record if step > chunk.step][:1]  # Makes a call end at the next step.
-        progress = advance(program, layout, device, chunk, record, 1e-9 if slower else seconds)
+        progress = advance(program, layout, device, chunk, record, 1e-9)
         counted.steps += len(chunk.runs) * (progress.chunk.step - max(chunk.step, 0))
         return progress
 

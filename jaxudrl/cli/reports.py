@@ -11,6 +11,8 @@ import jaxudrl as ju
 from jaxudrl import checks
 from jaxudrl.cli import text, values
 
+_ABOUT = ("command", "versions", "device", "dtype")
+
 
 def selected(path: Path, choices: Sequence[str] | None) -> xr.Dataset:
     """A stored result's metrics, with each `NAME=VALUE` dimension cut down to that value."""
@@ -44,7 +46,7 @@ def _as_table(data: xr.Dataset) -> pd.DataFrame:
 
 def summary(result: xr.Dataset) -> str:
     """What was run, and the mean of each metric at the last step."""
-    lines = [f"{name}: {result.attrs[name]}" for name in ("command", "versions", "device", "dtype") if name in result.attrs]
+    lines = [f"{name}: {line}" for name in _ABOUT for line in result.attrs.get(name, "").splitlines()]
     lines += [f"{name}: {_listed(result[name].values)}" for name in result.coords if name in result.dims]
     if "reached" in result.coords:
         done = int((result.reached == result.attrs["steps"]).sum())

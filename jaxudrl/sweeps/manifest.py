@@ -24,6 +24,15 @@ def provenance(device: str, dtype: str) -> dict[str, Any]:
     return {"versions": versions, "device": device, "dtype": dtype}
 
 
+def joined_attrs(stored: Mapping[str, Any], asked: Mapping[str, Any]) -> dict[str, Any]:
+    """The attributes of a store that several calls have filled. None of their provenance is lost."""
+    joined = {**stored, **asked}
+    for name in ("versions", "device", "command"):
+        if name in stored and name in asked:
+            joined[name] = "\n".join(dict.fromkeys([*str(stored[name]).split("\n"), str(asked[name])]))
+    return joined
+
+
 @dataclass(frozen=True)
 class Manifest:
     experiment: Experiment

@@ -73,7 +73,7 @@ class ClusterPool:
         if id(program) not in self._fingerprints:
             self._fingerprints[id(program)] = json.dumps(program.fingerprint())
         turn = _Turn(program.recipe, self._fingerprints[id(program)], layout, chunk, record, seconds)
-        return self._tasks.submit(turn)  # type: ignore[no-any-return]
+        return self._tasks.submit(_take_turn, turn)  # type: ignore[no-any-return]
 
     def close(self) -> None:
         self._tasks.shutdown(wait=False)
@@ -87,16 +87,20 @@ def _describe_worker() -> Hardware:
     return found._replace(memory=min(found.memory, limit or found.memory) // worker.state.nthreads)
 
 
+def _take_turn(turn: "_Turn") -> Progress:
+    return turn.take()
+
+
 _thread_numbers: dict[int, int] = {}
 
 
 class _Turn:
-    """One task. It is an object, not a function with arguments, so that Dask does not look inside."""
+    """One task. It is an object, not a tuple, so that Dask does not look inside."""
 
     def __init__(self, recipe: Recipe, fingerprint: str, *work: Any) -> None:
         self.recipe, self.fingerprint, self.work = recipe, fingerprint, work
 
-    def __call__(self) -> Progress:
+    def take(self) -> Progress:
         program = programs.compile_once(("recipe", self.fingerprint, self.recipe.steps), self._trace)
         layout, chunk, record, seconds = self.work
         devices = jax.local_devices()

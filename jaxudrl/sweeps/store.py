@@ -16,7 +16,7 @@ import numpy as np
 import xarray as xr
 
 from jaxudrl.sweeps.hardware import size_text
-from jaxudrl.sweeps.manifest import FORMAT, Manifest, differences
+from jaxudrl.sweeps.manifest import FORMAT, Manifest, differences, joined_attrs
 from jaxudrl.sweeps.runner import Chunk
 from jaxudrl.sweeps.table import Table
 
@@ -81,7 +81,8 @@ class Store:
                 )
         seeds = np.concatenate([manifest.seeds for manifest in (*stored, asked)] + [p["seeds"] for p in self._orphans(stated)])
         seeds = seeds[np.sort(np.unique(seeds, return_index=True)[1])]
-        self._manifest, self._identity = replace(asked, seeds=seeds), asked.identity()
+        attrs = joined_attrs(stored[0].attrs, asked.attrs) if stored else asked.attrs
+        self._manifest, self._identity = replace(asked, seeds=seeds, attrs=attrs), asked.identity()
         self._table = Table(asked.experiment, seeds)
         self._seeds_in_result = 0 if result is None else result.sizes["seed"]
         begun = self._fill(self._table, self._identity, result)

@@ -1,0 +1,43 @@
+"""`jaxudrl.sweep` against a plain JAX port and hand-tuned Numba, in microseconds per step of one run."""
+
+import jax
+import numpy as np
+import rival_jax
+import rival_numba
+from timing import device_factor, timed
+from workloads import OTHER_SIZES, RACE
+
+ROWS = {"race": list(RACE), "sizes": list(OTHER_SIZES)}
+
+
+def agree(ours, theirs):
+    """Paired by run, so that a spread over swept values does not hide a difference."""
+    difference = ours[:: len(ours) // len(theirs)][: len(theirs)] - theirs
+    slack = 1e-4 if len(theirs) > 4 else 1e-2  # So few runs say little about their own spread.
+    return abs(difference.mean()) <= 5 * difference.std() / np.sqrt(len(theirs)) + slack * abs(theirs.mean())
+
+
+def row(name):
+    make, factor = (RACE | OTHER_SIZES)[name], device_factor()
+    work, on_cpu = make(factor), make(1)
+    results, micro = {}, {}
+    # The plain port is slow on a CPU, and would not fit a GPU with all the runs.
+    sides = {
+        "plain JAX": lambda: work.rival(rival_jax, max(work.runs // 8, 2)),
+        "Numba": lambda: work.rival(rival_numba, on_cpu.runs),
+        "ours": work.ours,
+    }
+    for side, call in sides.items():
+        _, best, result = timed(call, 1 if side == "plain JAX" else 3)
+        results[side], micro[side] = np.asarray(result, float), 1e6 * best / len(result) / work.steps
+    with jax.enable_x64(True):
+        precise = on_cpu.ours(np.float64, devices=jax.devices("cpu"))
+    ours = results.pop("ours")
+    return {
+        "ours": micro["ours"],
+        "plain JAX": micro["plain JAX"],
+        "Numba": micro["Numba"],
+        "against plain JAX": micro["plain JAX"] / micro["ours"],
+        "against the faster": min(micro["plain JAX"], micro["Numba"]) / micro["ours"],
+        "agrees with both and float64": "yes" if all(agree(ours, x) for x in (*results.values(), precise)) else "WRONG",
+    }
