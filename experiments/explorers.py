@@ -31,7 +31,9 @@ for ax, (name, mdp) in zip(panels(2), worlds.items(), strict=True):
         judge = lambda state: {"error": ju.explore.plan(mdp, state.counts, rewards, bonus=None).error.max()}  # noqa: E731
         return ju.Algorithm(algorithm.init, algorithm.step, judge)
 
-    error = ju.sweep(build, {"explorer": explorers}, seeds=seeds, steps=steps, record=np.geomspace(1, steps, 40).round()).error
+    error = ju.sweep(
+        build, {"explorer": explorers}, seeds=seeds, steps=steps, record=np.geomspace(1, steps, 40).round()
+    ).error
     ju.plot.curves(error, ax=ax)
     ax.set(xscale="log", yscale="log", xlabel="episodes", ylabel="worst error over the rewards", title=name)
     print(name, error.sel(step=steps).mean("seed").to_pandas().astype(float).round(4).to_dict())

@@ -1,4 +1,4 @@
-"""The slides' open problems, probed with UCB-Clip on the hard family: a wrong gap as input, growth in H, growth in S."""
+"""The slides' open problems, for UCB-Clip on the hard family: a wrong gap as input, growth in H, growth in S."""
 
 import numpy as np
 from common import options, panels

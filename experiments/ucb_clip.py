@@ -10,7 +10,9 @@ mdp = ju.envs.ucb_clip_instance(gap=0.4)
 
 
 def explore(steps, **options):
-    result = ju.sweep(lambda gap: ju.explore.ucb_clip(mdp, gap, **options), {"gap": [0.4, 0.0]}, seeds=seeds, steps=steps)
+    result = ju.sweep(
+        lambda gap: ju.explore.ucb_clip(mdp, gap, **options), {"gap": [0.4, 0.0]}, seeds=seeds, steps=steps
+    )
     return result.assign_coords(gap=["clipped", "unclipped"])
 
 

@@ -45,9 +45,10 @@ def first_state(algorithm: Algorithm, key: Array) -> State:
 def next_state(algorithm: Algorithm, key: Array, step: Array, state: State) -> State:
     """The state at `step` from the one before. Its randomness depends on `key` and `step` alone."""
     after = _as_arrays(algorithm.step(fold_in(key, step), state))
-    if jax.tree.structure(after) != jax.tree.structure(state):
+    structures: list[Any] = [jax.tree.structure(after), jax.tree.structure(state)]
+    if structures[0] != structures[1]:
         raise ValueError(
-            f"step returned {jax.tree.structure(after)} for a state {jax.tree.structure(state)}. "
+            f"step returned {structures[0]} for a state {structures[1]}. "
             "It takes (key, state) and returns only the new state."
         )
     for (path, old), new in zip(jax.tree.leaves_with_path(state), jax.tree.leaves(after), strict=True):

@@ -64,11 +64,11 @@ def sample_complexity(
 
     def first_good(failures: np.ndarray) -> np.ndarray:
         failing = failures > delta * seeds + 1e-9
-        return after[(failing * np.arange(1, len(after))).max(-1)]  # type: ignore[no-any-return]
+        return after[(failing * np.arange(1, len(after))).max(-1)]
 
-    def estimate(failed: np.ndarray) -> tuple[float, ...]:
+    def estimate(failed: np.ndarray) -> tuple[Any, ...]:
         draws = first_good(_resampled_sums(failed.astype(np.float32), resamples))
-        return first_good(failed.sum(0)), *np.quantile(draws, [tail, 1 - tail], method="inverted_cdf")  # type: ignore[return-value]
+        return first_good(failed.sum(0)), *np.quantile(draws, [tail, 1 - tail], method="inverted_cdf")
 
     found = xr.apply_ufunc(
         estimate, error > epsilon, input_core_dims=[["seed", "step"]], output_core_dims=[[]] * 3, vectorize=True
@@ -106,7 +106,9 @@ def slope(data: xr.DataArray, x: str = "step", confidence: float = 0.95, resampl
                 low, high = np.quantile(np.log(sums[usable]) @ lever, [tail, 1 - tail])
         elif (spare := used.sum() - 2) > 0:
             variance = ((up - intercept - gradient * across) ** 2).sum() / spare
-            low, high = gradient + np.array([-1, 1]) * special.stdtrit(spare, 1 - tail) * np.sqrt(variance * lever @ lever)
+            low, high = gradient + np.array([-1, 1]) * special.stdtrit(spare, 1 - tail) * np.sqrt(
+                variance * lever @ lever
+            )
         return gradient, low, high, intercept, used.sum()
 
     core = ["seed", x] if has_seeds else [x]
@@ -114,7 +116,17 @@ def slope(data: xr.DataArray, x: str = "step", confidence: float = 0.95, resampl
     return xr.Dataset(dict(zip(("slope", "low", "high", "intercept", "points"), found, strict=True)))
 
 
-def bound(name: str, epsilon: Any, *, states: int, actions: int, horizon: int, gap: Any = None, delta: float = 0.1, rewards: int = 1) -> xr.DataArray:
+def bound(
+    name: str,
+    epsilon: Any,
+    *,
+    states: int,
+    actions: int,
+    horizon: int,
+    gap: Any = None,
+    delta: float = 0.1,
+    rewards: int = 1,
+) -> xr.DataArray:
     """A bound on K from Wu, Braverman and Yang's slides, up to constants, as a curve over `epsilon`.
 
     Constants, and logarithms other than `L = ln(1 / delta)`, are dropped. Compare slopes, not heights.
@@ -150,7 +162,9 @@ def _resampled_sums(rows: np.ndarray, resamples: int) -> np.ndarray:
     generator, count = np.random.default_rng(0), len(rows)
     block = max(1, _RESAMPLED_AT_ONCE // count)
     sizes = [min(block, resamples - done) for done in range(0, resamples, block)]
-    return np.concatenate([generator.multinomial(count, np.full(count, 1 / count), size).astype(rows.dtype) @ rows for size in sizes])
+    return np.concatenate(
+        [generator.multinomial(count, np.full(count, 1 / count), size).astype(rows.dtype) @ rows for size in sizes]
+    )
 
 
 def _tail(confidence: float) -> float:
@@ -162,7 +176,9 @@ def _tail(confidence: float) -> float:
 def _with_dims(data: Any, *dims: str) -> xr.DataArray:
     data = require_metric(data)
     if missing := [dim for dim in dims if dim not in data.dims]:
-        raise ValueError(f"The data has no dimension {missing[0]!r}. It has: {', '.join(map(str, data.dims)) or 'none'}.")
+        raise ValueError(
+            f"The data has no dimension {missing[0]!r}. It has: {', '.join(map(str, data.dims)) or 'none'}."
+        )
     return data
 
 

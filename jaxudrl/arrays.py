@@ -78,6 +78,12 @@ def inner(weights: Array, values: Array) -> Array:
 
 
 @jax.jit
+def vector_matrix(vector: Array, matrix: Array) -> Array:
+    """`vector @ matrix`. `lanes` knows it by name, and makes one matrix product of many that share a float matrix."""
+    return inner(matrix, vector[:, None])
+
+
+@jax.jit
 def inner_rows(weights: Array, table: Array, index: Array) -> Array:
     """`inner(weights, rows(table, index))`. Each gather has one user, so it fuses into the sum."""
     return _sum_of_terms(lambda k: _entry(weights, k) * rows(table, _entry(index, k)), len(index))
@@ -101,7 +107,7 @@ def lookup(table: Array, index: Array) -> Array:
 def tally(table: Array, index: Array, amount: Array | int = 1) -> Array:
     """Add to an integer table at flat indices known to be in range, which may repeat."""
     flat = table.reshape(-1).at[stored(index)]
-    amount = stored(amount) if jnp.ndim(amount) else amount
+    amount = stored(amount) if isinstance(amount, Array) and amount.ndim else amount
     return flat.add(amount, mode="promise_in_bounds", wrap_negative_indices=False).reshape(table.shape)
 
 

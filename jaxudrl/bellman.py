@@ -14,8 +14,6 @@ from jax import Array, lax
 from jaxudrl.arrays import inner, inner_rows, keep_positive, largest, rows, stored, total
 from jaxudrl.kernel import Kernel
 
-_READ_WHOLE = 2**14  # Entries of a dense kernel, up to which one product serves a chunk of runs best.
-
 
 def by_step(table: Array) -> Array:
     """Lay out a user's `[S, A]` or `[H, S, A]` table as `[1 or H, A, S]`."""
@@ -24,7 +22,9 @@ def by_step(table: Array) -> Array:
 
 def at_step(table: Array, step: Array | int) -> Array:
     """One step's entry of a `[1 or H, ...]` table."""
-    return table[0] if len(table) == 1 else lax.dynamic_index_in_dim(table, step, 0, False, allow_negative_indices=False)
+    return (
+        table[0] if len(table) == 1 else lax.dynamic_index_in_dim(table, step, 0, False, allow_negative_indices=False)
+    )
 
 
 def put_step(table: Array, entry: Array, step: Array | int) -> Array:
@@ -104,9 +104,9 @@ def shortfall(kernel: Kernel, initial: Array, gaps: Array, actions: Array, batch
     It is the expected sum of the gaps along the way. Unlike a difference of two values, that
     is exactly zero for an optimal policy, so rounding does not pile up in the regret.
     """
-    S, matrix = kernel.n_states, kernel.matrix
+    S, matrix = kernel.n_states, kernel.by_row
     last = pick(gaps[-1], actions[-1])
-    if matrix is None or matrix.size <= _READ_WHOLE or batched:
+    if matrix is None or batched:
 
         def back(loss: Array, inputs: tuple[Array, Array]) -> tuple[Array, None]:
             gap, rule = inputs

@@ -162,7 +162,10 @@ def bernstein_freedman(episodes: int, delta: Real = 0.1, scale: Real = 1.0) -> B
 
 @_labelled
 def clipped(gap: Real, scale: Real = 1.0) -> Bonus:
-    """UCB-Clip as its authors run it: `clip(sqrt(H² / n)) + (S + H) / n`, where `clip` zeroes what is at most `gap / H`."""
+    """UCB-Clip as its authors run it: `clip(sqrt(H² / n)) + (S + H) / n`.
+
+    `clip(z)` is `z` if `z > gap / H`, and else zero.
+    """
     gap, scale = checks.real("gap", gap), checks.real("scale", scale)
 
     def bonus(seen: Evidence) -> Array:

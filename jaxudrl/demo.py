@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import jax.numpy as jnp
 import matplotlib.pyplot as plt
@@ -12,7 +13,7 @@ import jaxudrl as ju
 from jaxudrl.checks import Real
 
 _BATCH, _ITERATIONS = 10_000, 5
-_EXACT = {"color": "black", "linestyle": ":", "linewidth": 1.2}
+_EXACT: dict[str, Any] = {"color": "black", "linestyle": ":", "linewidth": 1.2}
 _NOTE = "policy_distance is the larger of two noisy frequencies, so a finite batch puts it above its closed form."
 
 Row = tuple[str, float, float, float]  # What was measured, its mean, the half-width of its interval, the closed form.
@@ -53,7 +54,13 @@ def figure1(out: Path, seeds: int = 1024) -> list[Row]:
     panels[2].plot(exact.step, exact.objective.sel(alpha=0.6).T, **_EXACT, label=["exact", None])
     for ax, name in zip(panels, ("RMSVE", "distance to the optimal policy", "objective J at alpha = 0.6"), strict=True):
         ax.set(xlabel="iteration", ylabel=name)
-        ax.legend(frameon=False, fontsize="small", loc="upper right", bbox_to_anchor=(1, 1.03), ncols=2 if ax is not panels[2] else 1)
+        ax.legend(
+            frameon=False,
+            fontsize="small",
+            loc="upper right",
+            bbox_to_anchor=(1, 1.03),
+            ncols=2 if ax is not panels[2] else 1,
+        )
         ax.margins(y=0.12)
     ju.plot.save(figure, out / "figure1.png")
     plt.close(figure)

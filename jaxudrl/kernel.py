@@ -3,7 +3,7 @@
 Tables that the hot loops touch are `[A, S, ...]`, so that a long axis comes last.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +11,9 @@ import numpy as np
 from jax import Array
 
 from jaxudrl import checks, survey
-from jaxudrl.arrays import einsum, inner, inner_rows, lookup, rows, stored, total, trailing
+from jaxudrl.arrays import einsum, inner, inner_rows, lookup, rows, stored, total, trailing, vector_matrix
 
+_READ_WHOLE = 2**14  # Entries up to which evaluating a policy on the whole kernel beats picking its rows.
 _ALWAYS_DENSE = 6  # With so few states, looking successors up costs more than it saves.
 
 
@@ -30,7 +31,8 @@ class Kernel(NamedTuple):
     weights: Array  # [K, A, S]
     successors: Array | None = None  # [K, A or 1, S] states; None if slot k is state k.
     incoming: "Incoming | None" = None  # For a sparse kernel of probabilities.
-    matrix: Array | None = None  # [A * S, S']: a dense one, as a matrix product wants it.
+    columns: Array | None = None  # [S', A * S]: a dense one, as a matrix product wants it,
+    by_row: Array | None = None  # [A * S, S']: and if it is large, with each row in one piece.
 
     @staticmethod
     def of(transition: Array) -> "Kernel":
@@ -41,26 +43,28 @@ class Kernel(NamedTuple):
         checks.entries("transition", table[..., 0], table[..., 0] >= 0, "a probability cannot be negative")
         support = survey.support(transition) if S > _ALWAYS_DENSE else None
         if support is None or support.sum(-1).max() > S // 2:
-            matrix = table.transpose(1, 0, 2).reshape(A * S, S)
-            return Kernel(checks.constant(table.transpose(2, 1, 0)), matrix=checks.constant(matrix))
+            weights = table.transpose(2, 1, 0)
+            by_row = table.swapaxes(0, 1).reshape(A * S, S) if table.size > _READ_WHOLE else None
+            return jax.tree.map(checks.constant, Kernel(weights, columns=weights.reshape(S, A * S), by_row=by_row))
 
         by_pair = support.transpose(1, 0, 2)
         by_state = by_pair.any(0, keepdims=True)
         # If a state's actions have nearly the same successors, one lookup serves them all.
-        listed = by_state if by_state.sum(-1).max() <= 1.5 * by_pair.sum(-1).max() else by_pair
+        listed: Any = by_state if by_state.sum(-1).max() <= 1.5 * by_pair.sum(-1).max() else by_pair
         pair, state = np.nonzero(listed.reshape(-1, S))
         padded = _padded(pair, state, len(listed) * S).reshape(-1, len(listed), S)
-        successors, used = padded.clip(0), np.broadcast_to(padded >= 0, (len(padded), A, S))
+        successors: Any = padded.clip(0)
+        used = np.broadcast_to(padded >= 0, (len(padded), A, S))
         weights = table[np.arange(S), np.arange(A)[:, None], successors] * used
 
         entry = np.flatnonzero(used)
         target = np.broadcast_to(successors, used.shape).ravel()[entry]
         order = np.argsort(target, kind="stable")
         sources = _padded(target[order], entry[order], S).T
-        places = np.zeros(used.shape, np.int32)
+        places: Any = np.zeros(used.shape, np.int32)
         places.flat[sources[sources >= 0]] = np.flatnonzero(sources >= 0)
         incoming = Incoming(weights.ravel()[sources] * (sources >= 0), sources % (A * S), places)
-        return jax.tree.map(checks.constant, Kernel(weights, successors, incoming))  # type: ignore[no-any-return]
+        return jax.tree.map(checks.constant, Kernel(weights, successors, incoming))
 
     @property
     def n_states(self) -> int:
@@ -73,14 +77,12 @@ class Kernel(NamedTuple):
     @jax.jit
     def expect(self, values: Array) -> Array:
         """The weighted sum of `[S', ...]` values after each pair: `[A, S, ...]`."""
+        if self.successors is not None:
+            return inner(trailing(self.weights, values.ndim + 2), rows(values, self.successors))
         K, A, S = self.weights.shape
-        if self.matrix is not None:
-            return einsum("pk,k...->p...", self.matrix, values).reshape(A, S, *values.shape[1:])
-        # No matrix product for counts: they decide actions, so they must round alike in every batch layout.
-        if self.successors is None:
-            flat = inner(trailing(self.weights.reshape(K, A * S), values.ndim + 1), values[:, None])
-            return flat.reshape(A, S, *values.shape[1:])
-        return inner(trailing(self.weights, values.ndim + 2), rows(values, self.successors))
+        matrix = self.weights.reshape(K, A * S) if self.columns is None else self.columns
+        product = vector_matrix(values, matrix) if values.ndim == 1 else einsum("kp,k...->p...", matrix, values)
+        return product.reshape(A, S, *values.shape[1:])
 
     @jax.jit
     def expect_and_mix(self, values: Array, policy: Array, mass: Array) -> tuple[Array, Array]:
@@ -111,7 +113,7 @@ class Kernel(NamedTuple):
 
     def possible(self) -> "Kernel":
         """Ones in place of the positive weights, so that reachability cannot underflow."""
-        return jax.tree.map(lambda x: (x > 0).astype(x.dtype) if x.dtype.kind == "f" else x, self)  # type: ignore[no-any-return]
+        return jax.tree.map(lambda x: (x > 0).astype(x.dtype) if x.dtype.kind == "f" else x, self)
 
     def next_state(self, slot: Array, action: Array, state: Array) -> Array:
         """The state that `slot` stands for."""

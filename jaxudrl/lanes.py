@@ -25,6 +25,7 @@ select_n shift_left shift_right_arithmetic shift_right_logical sign sin sqrt squ
 # These name the axes that they act on, counting from the front, so an extra last axis is no matter.
 _BY_AXIS = """argmax argmin concatenate cummax cummin cumprod cumsum reduce_and reduce_min reduce_or reduce_prod rev
 squeeze stack unstack"""
+_FEW_TERMS = 16  # Up to so many, a written-out sum beats a matrix product.
 
 
 class _Call(NamedTuple):
@@ -71,7 +72,7 @@ def evaluate(program: Any, consts: Sequence[Any], args: Sequence[Any], lanes: in
 def vmap(function: Callable[..., Any], *args: Any) -> Any:
     """`jax.vmap(function)(*args)`, computed with the batch last."""
     leaves, structure = jax.tree.flatten(args)
-    return vmap_marked(lambda *flat: function(*structure.unflatten(flat)), leaves, [True] * len(leaves))
+    return vmap_marked(lambda *flat: function(*jax.tree.unflatten(structure, flat)), leaves, [True] * len(leaves))
 
 
 def vmap_marked(
@@ -206,10 +207,10 @@ def _scatter(call: _Call) -> Any:
 def _dot(call: _Call) -> Any:
     (left_summed, right_summed), (left_paired, right_paired) = call.eqn.params["dimension_numbers"]
     result: Any = call.eqn.outvars[0].aval
-    left, right = (atom.aval for atom in call.eqn.invars)
+    left = call.eqn.invars[0].aval
     terms = math.prod(left.shape[axis] for axis in left_summed)
     # With one side shared by all lanes, it is a matrix product, which wins from a modest size on.
-    if not 0 < terms <= (arrays.SHORT_AXIS if all(call.batched) else 16):
+    if not 0 < terms <= (arrays.SHORT_AXIS if all(call.batched) else _FEW_TERMS):
         return _by_vmap(call)
 
     def arranged(index: int, summed: Sequence[int], paired: Sequence[int], first_free: int) -> Array:
@@ -217,7 +218,9 @@ def _dot(call: _Call) -> Any:
         free = [axis for axis in range(x.ndim - 1) if axis not in (*summed, *paired)]
         x = x.transpose(*summed, *paired, *free, x.ndim - 1)
         shape = [1] * result.ndim
-        for place, size in zip([*range(len(paired)), *range(first_free, first_free + len(free))], x.shape[len(summed) :], strict=False):
+        for place, size in zip(
+            [*range(len(paired)), *range(first_free, first_free + len(free))], x.shape[len(summed) :], strict=False
+        ):
             shape[place] = size
         return x.reshape(terms, *shape, call.lanes).astype(result.dtype)
 
@@ -228,6 +231,16 @@ def _dot(call: _Call) -> Any:
 
 
 def _inline(call: _Call) -> Any:
+    if call.eqn.params.get("name") == "vector_matrix" and call.batched == [True, False]:
+        vectors, matrix = call.args
+        # Integer counts decide actions, so their sums keep their order of rounding in every layout.
+        if (
+            matrix.dtype == vectors.dtype
+            and vectors.ndim == 2
+            and len(matrix) > _FEW_TERMS
+            and call.lanes >= _FEW_TERMS
+        ):
+            return [arrays.einsum("kp,kl->pl", matrix, vectors)]
     (program,) = programs.inner_programs(call.eqn)
     return evaluate(program, program.consts, call.args, call.lanes)
 
@@ -271,7 +284,9 @@ def _while(call: _Call) -> Any:
         if not ragged:
             return after
         active = going(carry)  # A lane that has finished holds still.
-        return [lax.select(jnp.broadcast_to(active, old.shape), new, old) for new, old in zip(after, carry, strict=True)]
+        return [
+            lax.select(jnp.broadcast_to(active, old.shape), new, old) for new, old in zip(after, carry, strict=True)
+        ]
 
     first = _spread_where(call.args[start:], marks, call.eqn.outvars, call.lanes)
     return lax.while_loop(lambda carry: going(carry).any(), step, first)

@@ -28,7 +28,13 @@ _LEGEND_ENTRIES = 12
 
 
 def curves(
-    data: xr.DataArray, x: str | None = None, *, confidence: float = 0.95, label: str | None = None, ax: Axes | None = None, **style: Any
+    data: xr.DataArray,
+    x: str | None = None,
+    *,
+    confidence: float = 0.95,
+    label: str | None = None,
+    ax: Axes | None = None,
+    **style: Any,
 ) -> Axes:
     """The mean over seeds with its confidence band: one curve per value of the other dimensions.
 
@@ -90,13 +96,17 @@ def loglog(
         text += f" [{line.low:.2f}, {line.high:.2f}]" if np.isfinite(line.low) else ""
         _mean_with_band(ax, curve, x, confidence, look | {"label": ": ".join(filter(None, [look["label"], text]))})
         span = fitted[x].values.astype(float)
-        ax.plot(span, np.exp(float(line.intercept)) * span ** float(line.slope), color="0.2", linestyle=":", linewidth=1)
+        ax.plot(
+            span, np.exp(float(line.intercept)) * span ** float(line.slope), color="0.2", linestyle=":", linewidth=1
+        )
     ax.set_xscale("log")
     ax.set_yscale("log", nonpositive="mask")
     return _with_legend(ax)
 
 
-def heatmap(data: xr.DataArray, x: str | None = None, y: str | None = None, *, log: bool = False, ax: Axes | None = None) -> Axes:
+def heatmap(
+    data: xr.DataArray, x: str | None = None, y: str | None = None, *, log: bool = False, ax: Axes | None = None
+) -> Axes:
     """The mean over seeds across two dimensions, one cell per value, at the last step unless `step` is one of them.
 
     `log` puts the colours on a logarithmic scale.
@@ -108,10 +118,15 @@ def heatmap(data: xr.DataArray, x: str | None = None, y: str | None = None, *, l
         data = data.isel(step=-1)
     free = [str(dim) for dim in data.dims if dim not in (x, y)]
     if data.ndim != 2 or len(free) != (x, y).count(None):
-        raise ValueError(f"A heat map needs two dimensions, and the data has {list(data.dims)}. Name x and y, and select a value of any other.")
+        raise ValueError(
+            f"A heat map needs two dimensions, and the data has {list(data.dims)}. "
+            "Name x and y, and select a value of any other."
+        )
     x, y = x or free.pop(), y or free.pop()
     ax = _axes(ax)
-    image = ax.imshow(data.transpose(y, x), origin="lower", aspect="auto", cmap="viridis", norm=LogNorm() if log else None)
+    image = ax.imshow(
+        data.transpose(y, x), origin="lower", aspect="auto", cmap="viridis", norm=LogNorm() if log else None
+    )
     for axis, dim in ((ax.xaxis, x), (ax.yaxis, y)):
         shown = range(0, data.sizes[dim], 1 if data[dim].dtype.kind in "OU" else math.ceil(data.sizes[dim] / 8))
         axis.set_ticks(shown, [_text(data[dim].values[index]) for index in shown])
@@ -121,7 +136,9 @@ def heatmap(data: xr.DataArray, x: str | None = None, y: str | None = None, *, l
     return ax
 
 
-def grid_policy(layout: Any, policy: Any, values: Any = None, *, goal: int | None = None, ax: Axes | None = None) -> Axes:
+def grid_policy(
+    layout: Any, policy: Any, values: Any = None, *, goal: int | None = None, ax: Axes | None = None
+) -> Axes:
     """Arrows for a policy on a gridworld, as long as each action is likely, over its values in colour.
 
     Args:
@@ -136,7 +153,9 @@ def grid_policy(layout: Any, policy: Any, values: Any = None, *, goal: int | Non
     grid, shares = grid_map(layout), np.asarray(policy)
     (rows, columns), S = grid.positions.T, len(grid.positions)
     if shares.shape not in ((S,), (S, len(ACTIONS))) or (values is not None and np.shape(values) != (S,)):
-        raise ValueError(f"This grid needs a policy [{S}, 4] or [{S}], and values [{S}]. Select one step or command first.")
+        raise ValueError(
+            f"This grid needs a policy [{S}, 4] or [{S}], and values [{S}]. Select one step or command first."
+        )
     shares = shares if shares.ndim == 2 else shares[:, None] == np.arange(len(ACTIONS))
     ax, colours = _axes(ax), np.full(grid.cells.shape, np.nan)
     colours[rows, columns] = 0 if values is None else values
@@ -189,7 +208,9 @@ def _prepared(data: xr.DataArray, x: str | None, ax: Axes | None) -> tuple[Axes,
         raise ValueError(f"Cannot plot along {x!r}. Besides seeds, the data has: {', '.join(dims) or 'no dimension'}.")
     count = math.prod(data.sizes[dim] for dim in dims if dim != x)
     if count > _MAX_CURVES:
-        raise ValueError(f"That would be {count:,} curves; the limit is {_MAX_CURVES}. Select some values, or draw a heat map.")
+        raise ValueError(
+            f"That would be {count:,} curves; the limit is {_MAX_CURVES}. Select some values, or draw a heat map."
+        )
     ax = _axes(ax)
     ax.set(xlabel=_text(x), ylabel=ax.get_ylabel() or _name(data))
     ax.spines[["top", "right"]].set_visible(False)

@@ -7,7 +7,7 @@ keyed on the traced program; its array constants are passed as arguments.
 import hashlib
 import math
 import threading
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import compress, repeat
 from typing import Any, TypeVar
@@ -21,10 +21,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, get_opaque_tr
 T = TypeVar("T")
 
 _CACHED_COMPILATIONS = 256
-import os
-_WHOLE_LOOP_BYTES = eval(os.environ.get("WL", "2**15"))
-# These pass arrays along, or touch a few entries, so their size says nothing about the work.
-_PASSING = "jit scan while cond reshape gather scatter-add dynamic_slice dynamic_update_slice".split()
+_SMALL_PRODUCT_BYTES = 2**14
 _digests: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
 _dependence: WeakKeyDictionary[Any, dict[tuple[bool, ...], list[bool]]] = WeakKeyDictionary()
 
@@ -159,8 +156,8 @@ def _slot(key: Hashable) -> tuple[threading.Lock, list[Any]]:
     return threading.Lock(), []
 
 
-def compiler_options(platform: str, working_bytes: int, one_core: bool = False) -> dict[str, Any]:
-    """XLA's settings for one compilation, given the size of its largest working array. Nothing global changes."""
+def compiler_options(platform: str, program: Any, one_core: bool = False) -> dict[str, Any]:
+    """XLA's settings for compiling one program. Nothing global changes."""
     if platform != "cpu":
         return {}
     options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
@@ -168,7 +165,7 @@ def compiler_options(platform: str, working_bytes: int, one_core: bool = False) 
     old = jax.__version_info__ < (0, 11)
     skipped = ["cse_barrier_expander"] if old else []
     # Compiling a whole loop as one function saves calls, but rejects barriers and makes large products slow.
-    if old or working_bytes > _WHOLE_LOOP_BYTES:
+    if old or largest_array(program, lambda name: name == "dot_general") > _SMALL_PRODUCT_BYTES:
         skipped.append("small-while-loop-hoisting")
     if one_core:  # The other cores are busy with other runs.
         skipped.append("cpu-parallel-task-assigner")
@@ -188,7 +185,7 @@ def call(function: Callable[..., T], *args: Any) -> T:
     platform = jax.default_backend()
     compiled = compile_once(
         ("call", digest(program), platform),
-        lambda: jax.jit(evaluate, compiler_options=compiler_options(platform, working_bytes(program))),
+        lambda: jax.jit(evaluate, compiler_options=compiler_options(platform, program)),
     )
     return jax.tree.unflatten(jax.tree.structure(shapes), compiled(program.consts, *jax.tree.leaves(args)))
 
@@ -198,12 +195,7 @@ def nbytes(aval: Any) -> int:
     return math.prod(aval.shape) * aval.dtype.itemsize if hasattr(aval, "shape") else 0
 
 
-def largest_array(program: Any, ignoring: Collection[str] = ()) -> int:
-    """The size in bytes of the largest array that any equation reads or writes, except those to ignore."""
-    kept = (eqn for eqn in equations(program) if eqn.primitive.name not in ignoring)
+def largest_array(program: Any, counts: Callable[[str], bool] = lambda _: True) -> int:
+    """The size in bytes of the largest array that is read or written by an operation whose name `counts`."""
+    kept = (eqn for eqn in equations(program) if counts(eqn.primitive.name))
     return max((nbytes(atom.aval) for eqn in kept for atom in (*eqn.invars, *eqn.outvars)), default=0) or 1
-
-
-def working_bytes(program: Any) -> int:
-    """The size of the largest array that a program computes on."""
-    return largest_array(program, _PASSING)

@@ -27,7 +27,9 @@ def test_the_interval_is_students():
 
 def test_sample_complexity_is_the_start_of_the_last_good_stretch():
     failing_seeds = np.array([10, 1, 2, 1, 0, 1])
-    error = metric(np.where(np.arange(10)[:, None] < failing_seeds, 0.5, 0.2), seed=range(10), step=[0, 5, 10, 20, 40, 80])
+    error = metric(
+        np.where(np.arange(10)[:, None] < failing_seeds, 0.5, 0.2), seed=range(10), step=[0, 5, 10, 20, 40, 80]
+    )
     found = ju.analysis.sample_complexity(error, [0.1, 0.3, 0.5], delta=0.1)
     assert_array_equal(found.episodes, [np.inf, 20, 0])
     assert_array_equal(found.censored, [True, False, False])
@@ -49,11 +51,19 @@ def test_slopes_and_their_intervals():
     found = ju.analysis.slope(data, resamples=300)
     assert abs(((found.low < -0.5) & (found.high > -0.5)).mean() - 0.95) < 4 * np.sqrt(0.95 * 0.05 / 300)
     one = data.sel(trial=0, seed=0, drop=True)
-    theirs, ours = stats.linregress(np.log(STEPS[1:]), np.log(one[1:])), ju.analysis.slope(one.where(one.step > 1, np.inf))
-    assert_allclose([ours.slope, ours.high - ours.slope, ours.points], [theirs.slope, theirs.stderr * stats.t.ppf(0.975, 7), 9])
+    theirs, ours = (
+        stats.linregress(np.log(STEPS[1:]), np.log(one[1:])),
+        ju.analysis.slope(one.where(one.step > 1, np.inf)),
+    )
+    assert_allclose(
+        [ours.slope, ours.high - ours.slope, ours.points], [theirs.slope, theirs.stderr * stats.t.ppf(0.975, 7), 9]
+    )
 
 
-@pytest.mark.parametrize(("name", "horizon", "power"), [("minimax_upper", 4, -2), ("gap_upper", 4, -1), ("gap_lower", 4, -1), ("gap_lower", 1, 0)])
+@pytest.mark.parametrize(
+    ("name", "horizon", "power"),
+    [("minimax_upper", 4, -2), ("gap_upper", 4, -1), ("gap_lower", 4, -1), ("gap_lower", 1, 0)],
+)
 def test_bounds_have_their_slopes_and_say_what_they_are(name, horizon, power):
     curve = ju.analysis.bound(name, [0.01, 0.1, 1], states=5, actions=2, horizon=horizon, gap=0.4)
     assert ju.analysis.slope(curve, "epsilon").slope == pytest.approx(power, abs=1e-9)
@@ -64,7 +74,9 @@ def test_curves_draw_the_mean_and_its_band_on_the_given_axes():
     data, (_, ax) = noisy_power_law(2), plt.subplots()
     assert ju.plot.curves(data, ax=ax) is ax
     assert_allclose(ax.lines[1].get_ydata(), data[1].mean("seed"))
-    assert ax.collections[1].get_paths()[0].vertices[:, 1].max() == pytest.approx(ju.analysis.mean_interval(data[1]).high.max())
+    assert ax.collections[1].get_paths()[0].vertices[:, 1].max() == pytest.approx(
+        ju.analysis.mean_interval(data[1]).high.max()
+    )
     assert [text.get_text() for text in ax.get_legend().get_texts()] == ["trial = 0", "trial = 1"]
 
 
@@ -72,7 +84,10 @@ def test_quantiles_heat_maps_and_slopes():
     data = noisy_power_law(3)
     assert_allclose(ju.plot.quantiles(data).lines[0].get_ydata(), data[0].median("seed"))
     assert_allclose(ju.plot.heatmap(data, "step", "trial").images[0].get_array(), data.mean("seed"))
-    assert f"slope {float(ju.analysis.slope(data[0]).slope):.2f}" in ju.plot.loglog(data[0]).get_legend().get_texts()[0].get_text()
+    assert (
+        f"slope {float(ju.analysis.slope(data[0]).slope):.2f}"
+        in ju.plot.loglog(data[0]).get_legend().get_texts()[0].get_text()
+    )
 
 
 def test_a_policy_on_a_grid_points_the_right_way():

@@ -41,7 +41,7 @@ def cli(tmp_path, monkeypatch, capsys):
 
 
 def test_help_has_examples_and_loads_nothing_heavy():
-    script = "import sys; from jaxudrl.cli import main; main(['--help']); main(['sweep', '--help']); print(sorted(sys.modules))"
+    script = "import sys; from jaxudrl.cli import main; main(['-h']); main(['sweep', '-h']); print([*sys.modules])"
     out = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert "jaxudrl sweep ucbvi gym:FrozenLake-v1" in out
     assert not any(f"'{name}'" in out for name in ("jax", "numpy", "xarray", "matplotlib"))
@@ -68,7 +68,9 @@ def test_a_sweep_equals_the_librarys_and_records_its_command(cli, tmp_path):
     assert "Choose from: objective" in cli("plot run --metric regret --out a.png", fails=True)
 
 
-@pytest.mark.parametrize(("words", "metric"), [("ucbvi scale=log:1e-4:1e-2:2", "regret"), ("eudrl batch_size=2e2", "objective")])
+@pytest.mark.parametrize(
+    ("words", "metric"), [("ucbvi scale=log:1e-4:1e-2:2", "regret"), ("eudrl batch_size=2e2", "objective")]
+)
 def test_frozen_lake_through_to_a_plot(cli, tmp_path, words, metric):
     algorithm, setting = words.split()
     cli(f"sweep {algorithm} gym:FrozenLake-v1 horizon=8 {setting} --seeds 4 --steps 10 --out lake")
@@ -93,13 +95,17 @@ def test_every_listed_algorithm_and_environment_builds(cli):
 
     def required(factory):
         settings = catalogue.settings_of(factory).items()
-        return [f"{name}={needed[name]}" for name, p in settings if p.default is inspect.Parameter.empty and name in needed]
+        return [
+            f"{name}={needed[name]}" for name, p in settings if p.default is inspect.Parameter.empty and name in needed
+        ]
 
     for name, factory in catalogue.ENVIRONMENTS.items():
         assert name in listing
         assert isinstance(builders.single_mdp(name, required(factory)), ju.MDP)
     for name, factory in catalogue.ALGORITHMS.items():
-        words = ["two_state", "alpha=0.6"] * (name != "bandit") + required(factory) + ["gap=0.1"] * (name == "then_plan")
+        words = (
+            ["two_state", "alpha=0.6"] * (name != "bandit") + required(factory) + ["gap=0.1"] * (name == "then_plan")
+        )
         assert isinstance(builders.builder(name, words, 10)[0](), ju.Algorithm)
     build, axes = builders.builder("ucbvi", ["chain", "bonus=hoeffding,bernstein_freedman", "delta=0.2"], 10)
     assert isinstance(build(bonus=axes["bonus"][1]), ju.Algorithm)

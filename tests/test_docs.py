@@ -13,7 +13,9 @@ from jaxudrl.cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-EXPERIMENTS = [path for path in sorted((ROOT / "experiments").glob("*.py")) if path.stem not in ("common", "all_figures")]
+EXPERIMENTS = [
+    path for path in sorted((ROOT / "experiments").glob("*.py")) if path.stem not in ("common", "all_figures")
+]
 
 
 def blocks(page):
@@ -79,4 +81,6 @@ def test_links_lead_somewhere_and_the_reference_is_current():
     for page in PAGES:
         for target in re.findall(r"\]\(([^)#]+)", page.read_text(encoding="utf-8")):
             assert (page.parent / target).exists(), (page.name, target)
-    assert runpy.run_path(str(ROOT / "docs/make_api.py"))["page"]() == (ROOT / "docs/api.md").read_text(encoding="utf-8")
+    assert runpy.run_path(str(ROOT / "docs/make_api.py"))["page"]() == (ROOT / "docs/api.md").read_text(
+        encoding="utf-8"
+    )

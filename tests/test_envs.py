@@ -69,7 +69,9 @@ def test_a_text_map():
     assert optimum(ju.envs.gridworld(MAP, 6)) == 2
 
 
-@pytest.mark.parametrize("text", ["\ufeffS.#\r\n.H.\r\n..G", "\n\n  s.#  \n\n  .h.\n  ..g\n\n", "S . #\n. H .\n. . G", "SF#\rFHF\rFFG"])
+@pytest.mark.parametrize(
+    "text", ["\ufeffS.#\r\n.H.\r\n..G", "\n\n  s.#  \n\n  .h.\n  ..g\n\n", "S . #\n. H .\n. . G", "SF#\rFHF\rFFG"]
+)
 def test_maps_as_people_save_them(text, tmp_path):
     (tmp_path / "map.TXT").write_bytes(text.encode())
     assert_same(ju.envs.load(tmp_path / "map.TXT", 3), ju.envs.gridworld(MAP, 3))
@@ -77,7 +79,13 @@ def test_maps_as_people_save_them(text, tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("S.\n.x", "Line 2 .* 'X'"), ("S..\n.G", "Line 2 .* 2 cells"), ("S .#\n#. G", "Spaces are not cells"), (" ", "empty"), ("a.txt", "Path")],
+    [
+        ("S.\n.x", "Line 2 .* 'X'"),
+        ("S..\n.G", "Line 2 .* 2 cells"),
+        ("S .#\n#. G", "Spaces are not cells"),
+        (" ", "empty"),
+        ("a.txt", "Path"),
+    ],
 )
 def test_bad_maps(text, message):
     with pytest.raises(ValueError, match=message):
@@ -143,7 +151,9 @@ def test_terminal_states_and_rewards_on_the_next_state():
 def test_an_mdp_saves_and_loads_without_loss(x64, tmp_path):
     rng = np.random.default_rng(0)
     with jax.enable_x64(x64):
-        stepwise = ju.MDP(oracles.random_kernel(rng, 60, 2).round(4), 3, rng.normal(size=(3, 60, 2)), rng.dirichlet(np.ones(60)))
+        stepwise = ju.MDP(
+            oracles.random_kernel(rng, 60, 2).round(4), 3, rng.normal(size=(3, 60, 2)), rng.dirichlet(np.ones(60))
+        )
         for mdp in (stepwise, ju.envs.from_gymnasium("FrozenLake-v1"), ju.envs.gridworld(MAP, 3, 0.1)):
             ju.envs.save(mdp, tmp_path / "mdp.npz")
             assert_same(ju.envs.load(tmp_path / "mdp.npz"), mdp)

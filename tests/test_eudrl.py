@@ -33,12 +33,16 @@ def leaning(share):
 
 
 def enumerated(task, policy, segments="all", **update):
-    return oracles.fitted(oracles.segment_counts(task, oracles.all_trajectories(task, policy), segments), policy, **update)
+    return oracles.fitted(
+        oracles.segment_counts(task, oracles.all_trajectories(task, policy), segments), policy, **update
+    )
 
 
 def test_two_state_closed_forms_across_40_000_values():
     alpha = np.linspace(0.5, 1, 40_001)[1:]
-    result = quiet_sweep(lambda alpha: ju.eudrl.exact(two_state(alpha), leaning(0.3)), {"alpha": alpha}, steps=3, states=True)
+    result = quiet_sweep(
+        lambda alpha: ju.eudrl.exact(two_state(alpha), leaning(0.3)), {"alpha": alpha}, steps=3, states=True
+    )
     later, a = result.isel(seed=0, step=slice(1, None)), alpha[:, None].repeat(3, 1)
     assert_allclose(later.objective, a**2 + (1 - a) ** 2, atol=1e-6)
     assert_allclose(later.rmsve, (2 * a - 1) * (1 - a), atol=1e-6)
@@ -93,10 +97,14 @@ def test_sampled_variants_match_their_exact_form(horizon, variant):
 
 def test_sampled_approaches_exact_like_one_over_root_batch():
     data = np.load(oracles.DATA / "eudrl_random.npz")
-    task = ju.CommandExtension(ju.MDP(data["transition"], 3, initial=data["initial"]), data["goal_map"], data["commands"])
+    task = ju.CommandExtension(
+        ju.MDP(data["transition"], 3, initial=data["initial"]), data["goal_map"], data["commands"]
+    )
 
     def distance(batch):
-        result = quiet_sweep(lambda: ju.eudrl.sampled(task, batch, data["first_policy"]), seeds=16, steps=6, states=True)
+        result = quiet_sweep(
+            lambda: ju.eudrl.sampled(task, batch, data["first_policy"]), seeds=16, steps=6, states=True
+        )
         return np.sqrt(((result["state.policy"].values - data["last_policy"]) ** 2).mean())
 
     assert 7 < distance(1000) / distance(100_000) < 14
@@ -159,7 +167,9 @@ def test_gradients_match_finite_differences_and_stay_finite(variant, float64):
     both = jax.jit(jax.value_and_grad(lambda point: objective(*point, **variant)))
     for index, gradient in enumerate(both(point)[1]):
         direction = rng.normal(size=gradient.shape)
-        up, down = (both([x + sign * direction if i == index else x for i, x in enumerate(point)])[0] for sign in (1e-6, -1e-6))
+        up, down = (
+            both([x + sign * direction if i == index else x for i, x in enumerate(point)])[0] for sign in (1e-6, -1e-6)
+        )
         assert (gradient * direction).sum() == pytest.approx(float(up - down) / 2e-6, rel=1e-5, abs=1e-9)
     deterministic = [np.eye(3)[[[0, 1], [2, 2], [2, 0]]], np.eye(2)[rng.integers(2, size=(3, 2, 3))]]
     for first in (policy, deterministic[1]):
@@ -186,7 +196,10 @@ def test_fit_to_trajectories_of_unequal_lengths(segments):
     task, policy = oracles.random_task(9)
     rng = np.random.default_rng(0)
     lengths = [0, 1, 2, 3, 40, *rng.integers(1, 7, 60)]
-    states, actions = [rng.integers(3, size=n + 1).tolist() for n in lengths], [rng.integers(2, size=n) for n in lengths]
+    states, actions = (
+        [rng.integers(3, size=n + 1).tolist() for n in lengths],
+        [rng.integers(2, size=n) for n in lengths],
+    )
     goals = rng.integers(2, size=len(lengths))
     counts = oracles.segment_counts(task, zip(np.ones(len(goals)), goals, states, actions, strict=True), segments)
     assert_allclose(ju.eudrl.fit(task, states, actions, goals, segments=segments), oracles.fitted(counts), atol=1e-6)

@@ -89,7 +89,9 @@ def test_history_keeps_the_values(float64):
     longer, states = ju.eudrl.with_history(task, 3)
     assert len(np.unique(states, axis=0)) == longer.mdp.n_states > task.mdp.n_states
     assert longer.optimal_objective() == pytest.approx(float(task.optimal_objective()))
-    assert longer.metrics(policy[:, :, states[:, -1]])["objective"] == pytest.approx(float(task.metrics(policy)["objective"]))
+    assert longer.metrics(policy[:, :, states[:, -1]])["objective"] == pytest.approx(
+        float(task.metrics(policy)["objective"])
+    )
     source, _, target = np.nonzero(longer.mdp.transition * longer.reachable().any((0, 1))[:, None, None])
     assert_array_equal(states[source, 1:], states[target, :-1])
 

@@ -57,7 +57,11 @@ UCBVI_BONUSES = {
 
 @pytest.mark.parametrize(
     ("name", "options"),
-    [*((name, {}) for name in UCBVI_BONUSES), ("bernstein", {"branching": 2, "stepwise": True}), ("hoeffding", {"states": 97})],
+    [
+        *((name, {}) for name in UCBVI_BONUSES),
+        ("bernstein", {"branching": 2, "stepwise": True}),
+        ("hoeffding", {"states": 97}),
+    ],
 )
 def test_ucbvi_follows_the_slides_episode_by_episode(name, options, float64):
     mdp, (ours, theirs) = problem(**options), UCBVI_BONUSES[name]
@@ -90,7 +94,14 @@ EXPLORERS = {
     ),
     "theorem": (
         lambda mdp: ju.explore.ucb_clip(mdp, 20.0, 1e-7, constants="theorem", episodes=K, delta=DELTA),
-        lambda n: 1e-7 * (clip(sqrt(8 * H**2 * IOTA / n), 20) + 120 * (S + H) * H**3 * IOTA / n + 240 * H**6 * S**2 * IOTA**2 / n**2),
+        lambda n: (
+            1e-7
+            * (
+                clip(sqrt(8 * H**2 * IOTA / n), 20)
+                + 120 * (S + H) * H**3 * IOTA / n
+                + 240 * H**6 * S**2 * IOTA**2 / n**2
+            )
+        ),
         lambda n: 1e-7 * sqrt(H**2 * IOTA / (2 * n)),
         1,
     ),
@@ -129,7 +140,9 @@ def test_multi_objective_follows_its_formula(float64):
     mdp, rng = problem(), np.random.default_rng(1)
     objectives, preferences = rng.random((3, S, A)), rng.dirichlet(np.ones(3), 5)
     regret = 0.0
-    for number, (state, counts) in enumerate(history(ju.explore.multi_objective(mdp, objectives, preferences, 0.1), 60)):
+    for number, (state, counts) in enumerate(
+        history(ju.explore.multi_objective(mdp, objectives, preferences, 0.1), 60)
+    ):
         assert state.regret.value == pytest.approx(regret, abs=1e-10)
         reward = np.tensordot(preferences[number % 5], objectives, 1)
         actions = oracles.greedy(oracles.optimistic_q(counts, H, reward, lambda n, *_: 0.1 * sqrt(3 * H**2 / n)))
@@ -166,7 +179,11 @@ def test_azars_constants_are_optimistic(bonus):
 
     def optimistic(scale):
         result = quiet_sweep(
-            lambda: ju.explore.ucbvi(mdp, bonus(episodes, 0.1, scale)), seeds=64, steps=episodes, record=[0], states=True
+            lambda: ju.explore.ucbvi(mdp, bonus(episodes, 0.1, scale)),
+            seeds=64,
+            steps=episodes,
+            record=[0],
+            states=True,
         )
         q = ju.final_states(result).upper.swapaxes(-1, -2)  # It only ever falls, so the last is the least.
         assert (q < 2).any((1, 2, 3)).all()
@@ -178,7 +195,9 @@ def test_azars_constants_are_optimistic(bonus):
 
 def test_exploration_never_reads_the_reward():
     mdp = problem(2)
-    first, second = (ju.run(ju.explore.ucb_clip(m, 0.3), KEY, 300)[0] for m in (mdp, mdp.replace(reward=5 - 9 * mdp.reward)))
+    first, second = (
+        ju.run(ju.explore.ucb_clip(m, 0.3), KEY, 300)[0] for m in (mdp, mdp.replace(reward=5 - 9 * mdp.reward))
+    )
     assert_array_equal(first.counts.tallies, second.counts.tallies)
 
 
@@ -221,7 +240,13 @@ def test_stopping_times(make, rule):
 def test_planning_later_equals_planning_all_along(tmp_path, float64):
     mdp, rewards = problem(2), np.random.default_rng(3).normal(size=(5, S, A))
     along = quiet_sweep(lambda: ju.explore.ucb_clip(mdp, 0.2, rewards=rewards), seeds=3, steps=400).sel(step=400)
-    quiet_sweep(lambda: ju.explore.ucb_clip(mdp, 0.2, mixture=False, history=400), seeds=3, steps=400, states=True, path=tmp_path)
+    quiet_sweep(
+        lambda: ju.explore.ucb_clip(mdp, 0.2, mixture=False, history=400),
+        seeds=3,
+        steps=400,
+        states=True,
+        path=tmp_path,
+    )
     states = ju.final_states(ju.load(tmp_path))
 
     policy, error = ju.explore.plan(mdp, states.counts, rewards)
@@ -252,7 +277,9 @@ def test_the_reduction_is_one_ucbvi_per_reward():
     together = quiet_sweep(lambda: ju.explore.per_reward(mdp, rewards, bonus), seeds=300, steps=100, record=[100])
     assert (together.episodes == 200).all()
     for number, reward in enumerate(rewards):
-        alone = quiet_sweep(lambda r=reward: ju.explore.ucbvi(mdp.replace(reward=r), bonus), seeds=300, steps=100, record=[100])
+        alone = quiet_sweep(
+            lambda r=reward: ju.explore.ucbvi(mdp.replace(reward=r), bonus), seeds=300, steps=100, record=[100]
+        )
         oracles.assert_mean(together.mixture_errors.isel(reward=number) - alone.mixture_error, 0)
 
 

@@ -30,16 +30,36 @@ PROGRAMS = {
     "products": lambda x, i: (x @ x.T, x.T @ SHARED[0], jnp.outer(x[0], x[1]), jnp.einsum("abc,bc->ba", SHARED, x)),
     "paired products": lambda x, i: jnp.einsum("abc,dcb->cad", SHARED * x, (SHARED * x).swapaxes(1, 2)),
     "long products": lambda x, i: (jnp.tile(x, 30) @ jnp.tile(x, 30).T, np.tile(SHARED[0], 30) @ jnp.tile(x, 30).T),
-    "indexing": lambda x, i: (x[i], x[i - 9], x[0][i + 9], x[INDEX], x[INDEX, i], jnp.asarray(SHARED)[i, i], x[:, INDEX]),
-    "lookups": lambda x, i: (lookup(x, i), lookup(x, INDEX + i), lookup(SHARED, INDEX * i), rows(x, INDEX), lookup(SHARED, i)),
+    "indexing": lambda x, i: (
+        x[i],
+        x[i - 9],
+        x[0][i + 9],
+        x[INDEX],
+        x[INDEX, i],
+        jnp.asarray(SHARED)[i, i],
+        x[:, INDEX],
+    ),
+    "lookups": lambda x, i: (
+        lookup(x, i),
+        lookup(x, INDEX + i),
+        lookup(SHARED, INDEX * i),
+        rows(x, INDEX),
+        lookup(SHARED, i),
+    ),
     "updates": lambda x, i: (x.at[i].set(1.0), x.at[INDEX].add(x[0]), lax.dynamic_update_slice(x, x[:1] * 2, (2, 0))),
     "tallies": lambda x, i: (tally(jnp.zeros((2, 3), int), INDEX + i), tally((x > 0).astype(int), INDEX, i)),
-    "scan": lambda x, i: lax.scan(lambda c, z: ((c[0] + 1, c[0] * z + c[2], c[1]), c[0]), (0, jnp.ones(3), x[0]), x, reverse=True),
-    "ragged while": lambda x, i: lax.while_loop(lambda c: c[0] < i, lambda c: (c[0] + 1, c[1] * 2, c[2] + 1), (0, x, 5.0)),
+    "scan": lambda x, i: lax.scan(
+        lambda c, z: ((c[0] + 1, c[0] * z + c[2], c[1]), c[0]), (0, jnp.ones(3), x[0]), x, reverse=True
+    ),
+    "ragged while": lambda x, i: lax.while_loop(
+        lambda c: c[0] < i, lambda c: (c[0] + 1, c[1] * 2, c[2] + 1), (0, x, 5.0)
+    ),
     "nested loops": nested_loops,
     "cond": lambda x, i: lax.cond(i > 0, lambda: x.sort(0), lambda: jax.nn.relu(x)),
     "random": lambda x, i: jax.random.normal(jax.random.split(jax.random.key(i))[1], (2, 3)),
-    "gradient": lambda x, i: jax.grad(lambda y: jax.nn.log_softmax(jax.checkpoint(jnp.sin)(y) @ SHARED[0].T)[i].sum())(x),
+    "gradient": lambda x, i: jax.grad(lambda y: jax.nn.log_softmax(jax.checkpoint(jnp.sin)(y) @ SHARED[0].T)[i].sum())(
+        x
+    ),
     "linear algebra": lambda x, i: jnp.linalg.solve(x.T @ x + jnp.eye(3), x[0]),
 }
 

@@ -33,7 +33,9 @@ def test_a_users_table_network_reproduces_the_exact_update(variant, minibatch):
 
     network = (lambda key, inputs: jnp.zeros(task.policy_shape), apply)
     optimizer = optax.adam(optax.cosine_decay_schedule(0.1, 600))
-    learner = ju.eudrl.neural(task, 200_000, network=network, optimizer=optimizer, updates=600, minibatch=minibatch, **variant)
+    learner = ju.eudrl.neural(
+        task, 200_000, network=network, optimizer=optimizer, updates=600, minibatch=minibatch, **variant
+    )
     state, metrics = ju.run(learner, KEY, 1)
     exact = ju.run(ju.eudrl.exact(task, **variant), KEY, 1)[0].policy
     examples = 200_000 * ju.eudrl.segment_weights(task, task.uniform_policy(), variant.get("segments", "all")).sum(-1)

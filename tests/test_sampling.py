@@ -72,7 +72,9 @@ def test_multinomial_means_and_covariances():
 def test_trajectories_follow_their_law(sizes):
     task, policy = oracles.random_task(0, **sizes)
     batch = jax.device_get(ju.sampling.trajectories(KEY, task, policy, 100_000))
-    seen = Counter((g, tuple(s[: n + 1]), tuple(a[:n])) for s, a, n, g in zip(*(x.tolist() for x in batch), strict=True))
+    seen = Counter(
+        (g, tuple(s[: n + 1]), tuple(a[:n])) for s, a, n, g in zip(*(x.tolist() for x in batch), strict=True)
+    )
     law = {tuple(path): p for p, *path in oracles.all_trajectories(task, policy)}
     assert seen.keys() <= law.keys()
     common = [path for path, p in law.items() if p > 1e-4]

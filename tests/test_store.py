@@ -67,7 +67,9 @@ def test_a_finished_result_is_plain_netcdf(name, file, tmp_path):
     axes = {"drift": np.float32([0.1, 0.2]), "size": {"=é": 3, "b": 3}, "flag": [True, False]}
 
     def call():
-        return quiet_sweep(lambda flag, **point: walk(**point), axes, seeds=3, steps=4, path=tmp_path / name, states=True)
+        return quiet_sweep(
+            lambda flag, **point: walk(**point), axes, seeds=3, steps=4, path=tmp_path / name, states=True
+        )
 
     result = call()
     assert list(contents(tmp_path)) == [tmp_path / file]
@@ -130,7 +132,11 @@ def test_another_experiment_is_refused_with_what_differs(stopped, finished):
 
 def test_a_changed_setting_or_mdp_is_refused(tmp_path):
     def call(epsilon=0.125, alpha=0.6):
-        quiet_sweep(lambda: ju.eudrl.exact(ju.CommandExtension(ju.envs.two_state(alpha)), epsilon=epsilon), steps=1, path=tmp_path)
+        quiet_sweep(
+            lambda: ju.eudrl.exact(ju.CommandExtension(ju.envs.two_state(alpha)), epsilon=epsilon),
+            steps=1,
+            path=tmp_path,
+        )
 
     call()
     with pytest.raises(ju.StoreError, match=r"stored 0.125, now 0.25"):
@@ -155,7 +161,12 @@ def test_what_is_not_a_store_is_left_alone(tmp_path):
     expected(path=tmp_path / "cut.nc")
     (tmp_path / "cut.nc").write_bytes((tmp_path / "cut.nc").read_bytes()[:3000])
     before = contents(tmp_path)
-    for name, message in [("", "not a store"), ("thesis.tex", "is a file"), ("other.nc", "not written by"), ("cut.nc", "damaged")]:
+    for name, message in [
+        ("", "not a store"),
+        ("thesis.tex", "is a file"),
+        ("other.nc", "not written by"),
+        ("cut.nc", "damaged"),
+    ]:
         with pytest.raises(ju.StoreError, match=message):
             expected(path=tmp_path / name)
     assert contents(tmp_path) == before
@@ -167,11 +178,13 @@ def test_what_is_not_a_store_is_left_alone(tmp_path):
 def test_a_full_disk_loses_no_finished_work(stopped, monkeypatch, save_every):
     before = ju.load(stopped)
 
-    def full(_):
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    def fills_up(_):
+        if not next(room, False):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     with monkeypatch.context() as patch:
-        patch.setattr(os, "fsync", lambda fd, real=os.fsync, calls=iter([False]): (full if next(calls, True) else real)(fd))
+        room = iter([True])  # For the manifest only.
+        patch.setattr(os, "fsync", fills_up)
         with pytest.raises(ju.SaveError, match=r"No space left.*make room") as caught:
             quiet_sweep(walk, AXES, path=stopped, **CALL | {"save_every": save_every})
     assert caught.value.result.position.count() >= before.position.count()
@@ -196,7 +209,8 @@ def die_while_writing(descriptor):
     sync(descriptor)
 pools.advance_chunk, os.fsync = slowly, die_while_writing
 signal.signal(signal.SIGINT, signal.default_int_handler)
-ju.sweep(walks.explorer, {"scale": [0.05, 0.2]}, seeds=32, steps=150, chunk_size=16, path=sys.argv[1], save_every=0.1, progress=False)
+options = {"path": sys.argv[1], "save_every": 0.1, "progress": False}
+ju.sweep(walks.explorer, {"scale": [0.05, 0.2]}, seeds=32, steps=150, chunk_size=16, **options)
 """
 
 

@@ -40,14 +40,18 @@ def test_axes_of_every_kind_keep_their_order_and_labels(capsys):
     assert result.y.dims == (*axes, "seed", "step")
     assert result.squash.values.tolist() == ["tanh", "maximum(1)"]
     alone = ju.run(build(3, 0.5, "ab", jnp.tanh, True, [100.0], 0.25), jax.random.key(2**32 - 1), 3)[1]["y"]
-    assert_allclose(result.y.sel(size=3, drift=0.5, squash="tanh", extra=0.25, seed=2**32 - 1).squeeze(), alone, rtol=1e-6)
+    assert_allclose(
+        result.y.sel(size=3, drift=0.5, squash="tanh", extra=0.25, seed=2**32 - 1).squeeze(), alone, rtol=1e-6
+    )
 
 
 def test_a_seeds_run_is_the_same_whatever_the_chunks_seeds_and_record():
     axes = {"scale": [0.05, 0.2]}
     whole = quiet_sweep(explorer, axes, seeds=40, steps=300, states=True)
     for options in ({"chunk_size": 1}, {"chunk_size": 5}):
-        part = quiet_sweep(explorer, axes, seeds=[31, 4, 17], steps=300, record=[300, 1, 299, 1], states=True, **options)
+        part = quiet_sweep(
+            explorer, axes, seeds=[31, 4, 17], steps=300, record=[300, 1, 299, 1], states=True, **options
+        )
         assert part.step.values.tolist() == [1, 299, 300]
         xr.testing.assert_allclose(part, whole.sel(seed=part.seed, step=part.step))
 
@@ -71,7 +75,8 @@ def spy(*args):
 pools.advance_chunk = spy
 many = ju.sweep(walks.walk, {"drift": [0.0, 0.5]}, seeds=50, steps=20)
 assert used == set(jax.devices()) and len(used) == 3, used
-xr.testing.assert_allclose(many, ju.sweep(walks.walk, {"drift": [0.0, 0.5]}, seeds=50, steps=20, devices=jax.devices()[2:]))
+one = ju.sweep(walks.walk, {"drift": [0.0, 0.5]}, seeds=50, steps=20, devices=jax.devices()[2:])
+xr.testing.assert_allclose(many, one)
 """
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": "3", "JAX_PLATFORMS": "cpu"}
     subprocess.run([sys.executable, "-c", script], check=True, env=environment, cwd=Path(__file__).parent)
@@ -113,13 +118,17 @@ def test_an_algorithm_that_ignores_its_seed_runs_once_per_point(capsys):
 
 
 def test_swept_noise_keeps_a_kernel_sparse():
-    result = quiet_sweep(lambda slip: ju.explore.uniform(ju.envs.chain(30, 2, slip)), {"slip": [0.0, 0.3]}, steps=1, states=True)
+    result = quiet_sweep(
+        lambda slip: ju.explore.uniform(ju.envs.chain(30, 2, slip)), {"slip": [0.0, 0.3]}, steps=1, states=True
+    )
     assert result["state.counts.tallies"].shape[2:] == (2, 2, 30)
 
 
 def test_metrics_that_only_some_points_have_and_keys_in_the_state():
     def keyed():
-        return ju.Algorithm(lambda key: key, lambda _, key: jax.random.split(key)[0], lambda key: {"u": jax.random.uniform(key)})
+        return ju.Algorithm(
+            lambda key: key, lambda _, key: jax.random.split(key)[0], lambda key: {"u": jax.random.uniform(key)}
+        )
 
     result = quiet_sweep(lambda make: make(), {"make": [walk, keyed]}, seeds=2, steps=2)
     assert result["count"].sel(make="keyed").isnull().all()
@@ -194,7 +203,11 @@ def huge():
 @pytest.mark.parametrize(
     ("build", "arguments", "message"),
     [
-        (swim, {"axes": {"forward": [0.2, 0.7], "back": [0.1, 0.4]}}, r"At forward=0.7, back=0.4: forward \+ back is 1.1"),
+        (
+            swim,
+            {"axes": {"forward": [0.2, 0.7], "back": [0.1, 0.4]}},
+            r"At forward=0.7, back=0.4: forward \+ back is 1.1",
+        ),
         (blend, {"axes": {"weight": [1.0, 0.9]}}, "At weight=0.9"),
         (explorer, {"axes": {"scale": np.r_[np.linspace(0, 1, 50_000), -1]}}, "At scale=-1.0: scale is -1"),
         (unseeded, {"axes": {"slip": [0.5]}}, "unseeded randomness"),

@@ -83,7 +83,9 @@ def grid_task():
 
 SIZED = {
     "neural eUDRL, 8 seeds x 5 iterations": swept(lambda: ju.eudrl.neural(grid_task(), 1000), 8, 5),
-    "UCBVI, Bernstein, 64 seeds x 2,000": swept(lambda: ju.explore.ucbvi(world(), ju.bonuses.bernstein_freedman(2000)), 64, 2000),
+    "UCBVI, Bernstein, 64 seeds x 2,000": swept(
+        lambda: ju.explore.ucbvi(world(), ju.bonuses.bernstein_freedman(2000)), 64, 2000
+    ),
     "UCB-Clip, 64 x 2,000": swept(lambda: ju.explore.ucb_clip(world(), 0.2), 64, 2000),
     "minimax, 64 x 2,000": swept(lambda: ju.explore.minimax(world()), 64, 2000),
     "RF-UCRL, 64 x 2,000": swept(lambda: ju.explore.rf_ucrl(world(), 0.1), 64, 2000),
@@ -91,16 +93,22 @@ SIZED = {
     "random actions, 64 x 2,000": swept(lambda: ju.explore.uniform(world()), 64, 2000),
     "generative model, 64 x 2,000": swept(lambda: ju.explore.generative(world()), 64, 2000),
     "bandit, 1,000 x 2,000": swept(lambda: ju.explore.bandit([[0.5, 0.5], [0.4, 0.6]], [0, 1]), 1000, 2000),
-    "UCBVI per reward, 8 rewards, 64 x 500": swept(lambda: ju.explore.per_reward(world(), rewards(8), ju.bonuses.hoeffding()), 64, 500),
+    "UCBVI per reward, 8 rewards, 64 x 500": swept(
+        lambda: ju.explore.per_reward(world(), rewards(8), ju.bonuses.hoeffding()), 64, 500
+    ),
     "multi-objective, 64 x 2,000": swept(lambda: ju.explore.multi_objective(world(), rewards(3)), 64, 2000),
-    "explore, then plan, 64 x 2,000": swept(lambda: ju.explore.then_plan(grid_task(), ju.explore.minimax(grid_task().mdp, mixture=False)), 64, 2000),
+    "explore, then plan, 64 x 2,000": swept(
+        lambda: ju.explore.then_plan(grid_task(), ju.explore.minimax(grid_task().mdp, mixture=False)), 64, 2000
+    ),
     "`run`, UCB-Clip, 10,000 episodes": one_run,
     "`plan`, 1,000 rewards": planning,
     "`fit`, 2,000 trajectories": fitting,
     "CSV, 10,000 lines": csv_file,
     "save and load, 160,000 entries": npz_file,
     "Gymnasium and `solve`, 100 states": frozen_lake,
-    "`jaxudrl sweep`, UCBVI, 100 x 1,000": command("sweep ucbvi chain slip=0.1 --seeds {seeds} --steps 1000 --out {out}"),
+    "`jaxudrl sweep`, UCBVI, 100 x 1,000": command(
+        "sweep ucbvi chain slip=0.1 --seeds {seeds} --steps 1000 --out {out}"
+    ),
     "`jaxudrl demo`, 100 seeds": command("demo --seeds {seeds} --out {out}"),
 }
 ROWS = {"features": list(SIZED)}

@@ -16,7 +16,7 @@ from jaxudrl.sweeps import runner
 WORK = {
     # 4,096 trajectories of 8 steps: 5 lookups a step, and 36 counts read and written.
     "eudrl-grid": (0, 4096 * 4 * (8 * 5 + 36 * 2)),
-    # H (H + 1) / 2 pairs of horizon and length, each a [S, G, G] table that is written and read, with K (A + 1) products.
+    # H (H + 1) / 2 tables [S, G, G], each written and read, with K (A + 1) products per entry.
     "exact-small": (10 * 9**3 * 20, 10 * 9**3 * 8),
     "exact-large": (36 * 25**3 * 20, 36 * 25**3 * 8),
     # H - 1 products for each backup, which reads the counts, and for the exact evaluation.
@@ -59,7 +59,9 @@ def limits():
 
 def row(name):
     work, made, compile_ = RACE[name](device_factor()), [], runner._Compiled
-    runner._Compiled = lambda program, layout, device: made.append((layout, compile_(program, layout, device))) or made[-1][1]
+    runner._Compiled = lambda program, layout, device: (
+        made.append((layout, compile_(program, layout, device))) or made[-1][1]
+    )
     _, took, _ = timed(work.ours)
     (layout, compiled), per_second = made[0], work.runs * work.steps / took
     (kernels, copies), (arithmetic, memory) = launches(compiled.advance.as_text()), limits()

@@ -36,7 +36,10 @@ def alone(function, *args):
 
 
 def line(cells):
-    texts = [f"{c:,.0f}" if isinstance(c, float) and c >= 1000 else f"{c:.3g}" if isinstance(c, float) else str(c) for c in cells]
+    texts = [
+        f"{c:,.0f}" if isinstance(c, float) and c >= 1000 else f"{c:.3g}" if isinstance(c, float) else str(c)
+        for c in cells
+    ]
     print(f"| {' | '.join(texts)} |", flush=True)
 
 
@@ -67,7 +70,8 @@ def main():
             line([name, *found[-1].values()])
             wrong |= "WRONG" in found[-1].values()
         if ratios := [row["against the faster"] for row in found if "against the faster" in row]:
-            print(f"\nAgainst the faster rival: geometric mean {statistics.geometric_mean(ratios):.2f}x, worst {min(ratios):.2f}x")
+            mean = statistics.geometric_mean(ratios)
+            print(f"\nAgainst the faster rival: geometric mean {mean:.2f}x, worst {min(ratios):.2f}x")
     return wrong
 
 

@@ -79,7 +79,9 @@ def sparse(make, seeds, steps):
 
     def per_state(side):
         call = {"seeds": seeds * device_factor(), "steps": steps, "record": [steps]}
-        _, took, _ = timed(lambda: sweep(lambda slip: make(ju.envs.gridworld(side, 10, slip)), {"slip": [0.1, 0.2]}, **call), 1)
+        _, took, _ = timed(
+            lambda: sweep(lambda slip: make(ju.envs.gridworld(side, 10, slip)), {"slip": [0.1, 0.2]}, **call), 1
+        )
         return 1e6 * took / (2 * call["seeds"] * steps * side**2)
 
     return listed([per_state(side) for side in (8, 16, 32)], "µs")
@@ -111,10 +113,16 @@ CHECKS = {
     "The same: exact eUDRL on a grid": lambda: first_result(
         lambda slip: ju.eudrl.exact(ju.CommandExtension(ju.envs.gridworld(4, 6, slip))), {"slip": [0.1, 0.2]}
     ),
-    "The same: UCB-Clip": lambda: first_result(lambda gap: ju.explore.ucb_clip(ju.envs.ucb_clip_instance(), gap), {"gap": [0.0, 0.4]}),
+    "The same: UCB-Clip": lambda: first_result(
+        lambda gap: ju.explore.ucb_clip(ju.envs.ucb_clip_instance(), gap), {"gap": [0.0, 0.4]}
+    ),
     "Compile time at H = 5, 50, 500: UCBVI": lambda: compile_time(lambda h: ucbvi(horizon=h)),
-    "The same: exact eUDRL": lambda: compile_time(lambda h: ju.eudrl.exact(ju.CommandExtension(ju.envs.cycle(3, h, 0.1)))),
-    "Time per step and state, swept slip, 64, 256, 1,024 states: UCB-Clip": lambda: sparse(lambda m: ju.explore.ucb_clip(m, 0.1), 32, 500),
+    "The same: exact eUDRL": lambda: compile_time(
+        lambda h: ju.eudrl.exact(ju.CommandExtension(ju.envs.cycle(3, h, 0.1)))
+    ),
+    "Time per step and state, swept slip, 64, 256, 1,024 states: UCB-Clip": lambda: sparse(
+        lambda m: ju.explore.ucb_clip(m, 0.1), 32, 500
+    ),
     "The same: exact eUDRL, two goals": lambda: sparse(lambda m: ju.eudrl.exact(one_goal(m), "random"), 8, 200),
     "The same: sampled eUDRL, batch 256": lambda: sparse(lambda m: ju.eudrl.sampled(one_goal(m), 256), 8, 500),
     "One UCBVI episode on Taxi, H = 20": taxi,

@@ -21,7 +21,9 @@ Selection = Annotated[list[str] | None, typer.Option("--at", help="Keep one valu
 
 
 @app.callback(invoke_without_command=True)
-def _top(context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+def _top(
+    context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False
+) -> None:
     """Upside-Down RL and optimistic exploration on finite MDPs, for thousands of seeds at once.
 
     \b
@@ -56,7 +58,9 @@ def sweep(
     algorithm: Annotated[str, typer.Argument(help="A name from `jaxudrl list`, or FILE.py:BUILDER.")],
     steps: Annotated[int, typer.Option(help="Iterations or episodes.")],
     out: Annotated[Path, typer.Option(help="A folder or a .nc file. The same command resumes it.")],
-    words: Annotated[list[str] | None, typer.Argument(metavar="[ENVIRONMENT] [NAME=VALUE]...", help="See above.")] = None,
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="[ENVIRONMENT] [NAME=VALUE]...", help="See above.")
+    ] = None,
     seeds: Annotated[int, typer.Option(help="The number of seeds.")] = 1,
     record: Annotated[str | None, typer.Option(help="Steps to record: a list or a range.")] = None,
     states: Annotated[bool, typer.Option("--states", help="Keep the final states too.")] = False,
@@ -81,11 +85,19 @@ def sweep(
     import jaxudrl as ju
     from jaxudrl.cli import builders, reports, values
 
-    with jax.enable_x64(float64 or jax.config.jax_enable_x64):
+    with jax.enable_x64(float64 or jax.enable_x64.value):
         build, axes = builders.builder(algorithm, words or [], steps)
         recorded = None if record is None else values.as_list(values.parse("--record", record, int))
         result = ju.sweep(
-            build, axes, seeds=seeds, steps=steps, record=recorded, path=out, states=states, progress=not quiet, attrs={"command": context.obj}
+            build,
+            axes,
+            seeds=seeds,
+            steps=steps,
+            record=recorded,
+            path=out,
+            states=states,
+            progress=not quiet,
+            attrs={"command": context.obj},
         )
     if not quiet:
         print(reports.summary(result), f"\nSaved in {out}", sep="\n")
@@ -138,7 +150,9 @@ def plot(
 def export(
     path: Stored,
     out: Annotated[Path, typer.Option(help="A .csv file.")],
-    metric: Annotated[list[str] | None, typer.Option(help="Repeatable. Default: all with one number per run and step.")] = None,
+    metric: Annotated[
+        list[str] | None, typer.Option(help="Repeatable. Default: all with one number per run and step.")
+    ] = None,
     summary: Annotated[bool, typer.Option("--summary", help="Means and 95% intervals in place of every seed.")] = False,
     at: Selection = None,
 ) -> None:

@@ -45,14 +45,16 @@ def builder(name: str, words: Sequence[str], steps: int) -> tuple[Callable[..., 
     make_mdp = None
     if {"mdp", "task"} & inspect.signature(factory).parameters.keys():
         if not words or "=" in words[0]:
-            raise ValueError(f"{name} needs an environment after it: gym:NAME, an MDP file, or {', '.join(ENVIRONMENTS)}.")
+            raise ValueError(
+                f"{name} needs an environment after it: gym:NAME, an MDP file, or {', '.join(ENVIRONMENTS)}."
+            )
         make_mdp, takers["env"] = _environment(words[0])
         words = words[1:]
     settings = _assigned(words, takers)
 
     def build(**point: Any) -> Algorithm:
         mdp = make_mdp and make_mdp(_of("env", settings, point))
-        return _assemble(name, factory, {"episodes": max(steps, 1)} | _of("algorithm", settings, point), mdp)  # type: ignore[no-any-return]
+        return _assemble(name, factory, {"episodes": max(steps, 1)} | _of("algorithm", settings, point), mdp)
 
     return build, _axes(settings)
 
@@ -72,9 +74,11 @@ def _users_builder(name: str) -> Factory:
     sys.path.insert(0, str(path.parent))  # As Python does for a script, so that it finds its neighbours.
     found = runpy.run_path(str(path))
     if not callable(found.get(function)):
-        own = [key for key, value in found.items() if inspect.isfunction(value) and value.__code__.co_filename == str(path)]
+        own = [
+            key for key, value in found.items() if inspect.isfunction(value) and value.__code__.co_filename == str(path)
+        ]
         raise ValueError(f"{file} has no function {function!r}. Write {file}:NAME with one of: {', '.join(own)}.")
-    return found[function]  # type: ignore[no-any-return]
+    return found[function]
 
 
 def _environment(name: str) -> tuple[Callable[[dict[str, Any]], MDP], _Taker]:
@@ -83,7 +87,9 @@ def _environment(name: str) -> tuple[Callable[[dict[str, Any]], MDP], _Taker]:
     if reader := READERS.get(Path(name).suffix.lower()):
         known = {key: p for key, p in settings_of(reader).items() if (reader, key) != (envs.gridworld, "layout")}
         return lambda given: envs.load(name, **given), _Taker(known)
-    factory = ENVIRONMENTS[checks.choice("environment", name, [*ENVIRONMENTS, "gym:NAME", *(f"FILE{s}" for s in READERS)])]
+    factory = ENVIRONMENTS[
+        checks.choice("environment", name, [*ENVIRONMENTS, "gym:NAME", *(f"FILE{s}" for s in READERS)])
+    ]
     return lambda given: _call(name, factory, given), _Taker(settings_of(factory))
 
 
@@ -108,7 +114,9 @@ def _assigned(words: Sequence[str], takers: Mapping[str, _Taker]) -> dict[str, _
             known = ", ".join(key for taker in takers.values() for key in taker.known)
             raise ValueError(f"Unknown setting {typed!r}. Choose from: {known or 'none'}.")
         if len(owners) > 1:
-            raise ValueError(f"The environment and the algorithm both take {name}. Write env.{name}= and algorithm.{name}=.")
+            raise ValueError(
+                f"The environment and the algorithm both take {name}. Write env.{name}= and algorithm.{name}=."
+            )
         if any(setting[:2] == (owners[0], name) for setting in settings.values()):
             raise ValueError(f"{typed} is given twice. For several values, write {typed}=A,B.")
         if name == "terminal":  # Several names are one value.
@@ -121,11 +129,15 @@ def _assigned(words: Sequence[str], takers: Mapping[str, _Taker]) -> dict[str, _
 
 
 def _axes(settings: Mapping[str, _Setting]) -> dict[str, Any]:
-    return {axis: list(setting.value) for axis, setting in settings.items() if isinstance(setting.value, values.Several)}
+    return {
+        axis: list(setting.value) for axis, setting in settings.items() if isinstance(setting.value, values.Several)
+    }
 
 
 def _of(owner: str, settings: Mapping[str, _Setting], point: Mapping[str, Any]) -> dict[str, Any]:
-    return {setting.name: point.get(axis, setting.value) for axis, setting in settings.items() if setting.owner == owner}
+    return {
+        setting.name: point.get(axis, setting.value) for axis, setting in settings.items() if setting.owner == owner
+    }
 
 
 def _assemble(name: str, factory: Factory, given: dict[str, Any], mdp: Any) -> Any:
@@ -144,6 +156,10 @@ def _assemble(name: str, factory: Factory, given: dict[str, Any], mdp: Any) -> A
 
 def _call(name: str, factory: Factory, arguments: dict[str, Any]) -> Any:
     for key, parameter in inspect.signature(factory).parameters.items():
-        if key not in arguments and parameter.default is parameter.empty and parameter.kind is not parameter.VAR_KEYWORD:
+        if (
+            key not in arguments
+            and parameter.default is parameter.empty
+            and parameter.kind is not parameter.VAR_KEYWORD
+        ):
             raise ValueError(f"{name} needs {key}=VALUE.")
     return factory(**arguments)

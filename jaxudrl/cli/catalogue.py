@@ -15,10 +15,12 @@ def _named(module: Any, names: str) -> dict[str, Factory]:
     return {name: getattr(module, name) for name in names.split()}
 
 
-ENVIRONMENTS = _named(envs, "two_state gridworld cycle chain double_chain river_swim hard ucb_clip_instance random_mdp bandit")
+ENVIRONMENTS = _named(
+    envs, "two_state gridworld cycle chain double_chain river_swim hard ucb_clip_instance random_mdp bandit"
+)
 BONUSES = _named(bonuses, "hoeffding chernoff_hoeffding bernstein_freedman clipped clipped_theorem rf_ucrl rf_express")
 EXPLORERS = _named(explore, "ucb_clip minimax rf_ucrl rf_express uniform generative")
-ALGORITHMS = {
+ALGORITHMS: dict[str, Factory] = {
     "eudrl": eudrl.sampled,
     "eudrl_exact": eudrl.exact,
     "eudrl_neural": eudrl.neural,
@@ -52,7 +54,7 @@ def kind_of(parameter: inspect.Parameter) -> type | None:
 
 def listing() -> str:
     sections = {"Algorithms": ALGORITHMS, "Bonuses (bonus=NAME)": BONUSES, "Environments": ENVIRONMENTS}
-    others = {"gym:NAME": envs.from_gymnasium, "FILE.csv": envs.from_csv, "FILE.npz": envs.from_npz}
+    others: dict[str, Factory] = {"gym:NAME": envs.from_gymnasium, "FILE.csv": envs.from_csv, "FILE.npz": envs.from_npz}
     text = [_section(title, factories) for title, factories in (sections | {"Imported environments": others}).items()]
     return "\n\n".join(text) + "\n  FILE.txt            A gridworld's map.\n" + " " * 22 + "horizon slip=0.0"
 
@@ -60,8 +62,12 @@ def listing() -> str:
 def _section(title: str, factories: Mapping[str, Factory]) -> str:
     lines = [f"{title}:"]
     for name, factory in factories.items():
-        defaults = {key: next(iter(PARTS[key])) if key in PARTS else p.default for key, p in settings_of(factory).items()}
-        settings = " ".join(key if value is inspect.Parameter.empty else f"{key}={value}" for key, value in defaults.items())
+        defaults = {
+            key: next(iter(PARTS[key])) if key in PARTS else p.default for key, p in settings_of(factory).items()
+        }
+        settings = " ".join(
+            key if value is inspect.Parameter.empty else f"{key}={value}" for key, value in defaults.items()
+        )
         lines.append(f"  {name:20}{(inspect.getdoc(factory) or '').splitlines()[0].replace('`', '')}")
         lines += textwrap.wrap(settings, 120, initial_indent=" " * 22, subsequent_indent=" " * 22)
     return "\n".join(lines)

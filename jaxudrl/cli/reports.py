@@ -31,8 +31,15 @@ def selected(path: Path, choices: Sequence[str] | None) -> xr.Dataset:
 
 
 def _listed(labels: np.ndarray) -> str:
-    shown = [f"{label:.6g}" if labels.dtype.kind == "f" else str(label) for label in labels[[*range(min(len(labels), 9)), -1]]]
-    return ", ".join(shown[:-1]) if len(labels) <= 9 else f"{', '.join(shown[:3])}, ..., {shown[-1]} ({len(labels):,} values)"
+    shown = [
+        f"{label:.6g}" if labels.dtype.kind == "f" else str(label)
+        for label in labels[[*range(min(len(labels), 9)), -1]]
+    ]
+    return (
+        ", ".join(shown[:-1])
+        if len(labels) <= 9
+        else f"{', '.join(shown[:3])}, ..., {shown[-1]} ({len(labels):,} values)"
+    )
 
 
 def _scalar_metrics(result: xr.Dataset) -> list[str]:
@@ -52,7 +59,11 @@ def summary(result: xr.Dataset) -> str:
         done = int((result.reached == result.attrs["steps"]).sum())
         lines.append(f"UNFINISHED: {done:,} of {result.reached.size:,} runs are done. Repeat the command to go on.")
     names = _scalar_metrics(result)
-    computed = result[names].notnull().to_dataarray().any([*(result[names].dims.keys() - {"step"}), "variable"]) if names else None
+    computed = (
+        result[names].notnull().to_dataarray().any([*(result[names].dims.keys() - {"step"}), "variable"])
+        if names
+        else None
+    )
     if computed is None or not computed.any():
         return "\n".join(lines)
     last = result.isel(step=np.flatnonzero(computed)[-1:])
@@ -79,7 +90,10 @@ def draw(result: xr.Dataset, metric: str | None, kind: str, x: str | None, y: st
 
 
 def export(result: xr.Dataset, metrics: Sequence[str] | None, summarise: bool, out: Path) -> None:
-    names = [checks.choice("metric", name, list(map(str, result))) for name in metrics or _scalar_metrics(result) or map(str, result)]
+    names = [
+        checks.choice("metric", name, list(map(str, result)))
+        for name in metrics or _scalar_metrics(result) or map(str, result)
+    ]
     if len({result[name].dims for name in names}) > 1:
         raise ValueError(f"{', '.join(names)} have different dimensions. Export them one at a time with --metric.")
     data = result[names]

@@ -61,7 +61,9 @@ def _range(name: str, text: str, kind: type | None) -> list[Any]:
         space = {"lin": np.linspace, "log": np.geomspace}[spacing]
         ends, size = (float(first), float(last)), int(count)
     except (KeyError, ValueError):
-        raise ValueError(f"Cannot read {name}={text}. A range is lin:FIRST:LAST:COUNT or log:FIRST:LAST:COUNT.") from None
+        raise ValueError(
+            f"Cannot read {name}={text}. A range is lin:FIRST:LAST:COUNT or log:FIRST:LAST:COUNT."
+        ) from None
     if not 1 <= size <= _MAX_RANGE or (spacing == "log" and min(ends) <= 0):
         raise ValueError(f"In {name}={text}, the count must be from 1 to {_MAX_RANGE:,}, and the ends of log positive.")
     points = space(*ends, size)  # type: ignore[operator]

@@ -67,7 +67,9 @@ def from_arrays(
                 rewards = xp.where(ends[:, None], 0, rewards)
             if paid is not None and paid.shape == kernel.shape:
                 paid = xp.where(ends[:, None, None], 0, paid)
-    return MDP(kernel, horizon, rewards, initial, transition_reward=paid, state_names=state_names, action_names=action_names)
+    return MDP(
+        kernel, horizon, rewards, initial, transition_reward=paid, state_names=state_names, action_names=action_names
+    )
 
 
 def _mask(terminal: Table, states: int) -> np.ndarray:
@@ -118,11 +120,17 @@ def from_npz(path: str | os.PathLike[str], horizon: int | None = None, *, layout
         with zipfile.ZipFile(path) as archive:
             sizes = {entry.filename.removesuffix(".npy"): entry.file_size for entry in archive.infolist()}
     except zipfile.BadZipFile:
-        raise ValueError(f"{path} is damaged or is no .npz file. Write it with np.savez(path, transition=...).") from None
+        raise ValueError(
+            f"{path} is damaged or is no .npz file. Write it with np.savez(path, transition=...)."
+        ) from None
     if "transition" not in sizes or sizes.keys() - {*_FIELDS, "jaxudrl_format"}:
-        raise ValueError(f"{path} holds {', '.join(sizes)}. It needs transition, and may hold: {', '.join(_FIELDS[1:])}.")
+        raise ValueError(
+            f"{path} holds {', '.join(sizes)}. It needs transition, and may hold: {', '.join(_FIELDS[1:])}."
+        )
     if max(sizes.values()) > 8 * checks.MAX_ENTRIES + 1024:
-        raise ValueError(f"{max(sizes, key=sizes.__getitem__)} in {path} has more than {checks.MAX_ENTRIES:,} entries, the limit.")
+        raise ValueError(
+            f"{max(sizes, key=sizes.__getitem__)} in {path} has more than {checks.MAX_ENTRIES:,} entries, the limit."
+        )
     try:
         with np.load(path, allow_pickle=False) as file:
             fields = dict(file)
@@ -130,9 +138,8 @@ def from_npz(path: str | os.PathLike[str], horizon: int | None = None, *, layout
         raise ValueError(f"{path} must hold plain arrays of numbers or text, and be whole: {error}") from None
     if fields.pop("jaxudrl_format", FORMAT) > FORMAT:
         raise ValueError(f"{path} is from a later release. Upgrade jaxudrl.")
-    if horizon is not None:
-        fields["horizon"] = horizon
-    return from_arrays(**fields | {"horizon": require_horizon(fields.get("horizon"), path)}, layout=layout)
+    fields["horizon"] = require_horizon(fields.get("horizon") if horizon is None else horizon, path)
+    return from_arrays(**fields, layout=layout)
 
 
 def require_horizon(horizon: int | None, source: object) -> int:

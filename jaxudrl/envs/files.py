@@ -11,7 +11,13 @@ from jaxudrl.envs.grid import gridworld
 from jaxudrl.envs.table import from_csv
 from jaxudrl.mdp import MDP
 
-READERS: dict[str, Callable[..., MDP]] = {".npz": from_npz, ".csv": from_csv, ".tsv": from_csv, ".txt": gridworld, ".map": gridworld}
+READERS: dict[str, Callable[..., MDP]] = {
+    ".npz": from_npz,
+    ".csv": from_csv,
+    ".tsv": from_csv,
+    ".txt": gridworld,
+    ".map": gridworld,
+}
 
 
 def load(path: str | os.PathLike[str], horizon: int | None = None, **options: Any) -> MDP:

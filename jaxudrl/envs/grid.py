@@ -79,7 +79,9 @@ def _parsed(text: str) -> GridMap:
     # Spaces may pad the cells, but then all rows have them in the same places.
     patterns = {tuple(map(len, line.split())) for line in text.splitlines() if line.strip()}
     if len(patterns) > 1:
-        raise ValueError("The map's rows have spaces in different places. Spaces are not cells: write a free cell as a dot.")
+        raise ValueError(
+            "The map's rows have spaces in different places. Spaces are not cells: write a free cell as a dot."
+        )
     cells = np.array([list(line) for line in lines.values()])
     checks.problem_size(int((cells != "#").sum()), len(ACTIONS))
     return GridMap(cells)

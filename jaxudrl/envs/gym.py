@@ -23,7 +23,9 @@ def from_gymnasium(env: Any, horizon: int | None = None, **options: Any) -> MDP:
     if isinstance(env, str):
         env = _made(env, options)
     elif options:
-        raise ValueError(f"Options such as {next(iter(options))} need an environment's name, not one that is already made.")
+        raise ValueError(
+            f"Options such as {next(iter(options))} need an environment's name, not one that is already made."
+        )
     core = getattr(env, "unwrapped", env)
     if not hasattr(core, "P") or not hasattr(core, "initial_state_distrib"):
         raise ValueError(f"{core} has no table P. Use a toy-text environment: FrozenLake, CliffWalking or Taxi.")

@@ -47,7 +47,10 @@ def from_csv(
     probability, reward = _numbers(rows, path, decimal or ("." if comma_separated else None))
     states = _numbered([row[column] for column in ("state", "next_state") for row in rows.values()])
     actions = _numbered(row["action"] for row in rows.values())
-    place = [[names[row[column]] for row in rows.values()] for column, names in zip(_COLUMNS.values(), (states, actions, states), strict=False)]
+    place = [
+        [names[row[column]] for row in rows.values()]
+        for column, names in zip(_COLUMNS.values(), (states, actions, states), strict=False)
+    ]
     transition, paid = tabulate((len(states), len(actions)), place, probability, reward)
 
     def state_number(argument: str, name: str) -> int:
@@ -86,7 +89,7 @@ def _read(path: Path) -> tuple[dict[int, Row], bool]:
             for cells in reader:
                 headings = [_HEADINGS.get(re.sub(r"[\W_]", "", cell).lower(), "") for cell in cells]
                 if set(headings) >= set(_COLUMNS.values()):
-                    lines = {reader.line_num: [_clean(cell) for cell in row] for row in reader}
+                    lines = [(reader.line_num, list(map(_clean, row))) for row in reader]
                     return _under(cells, headings, lines, path), delimiter == ","
                 if reader.line_num >= _HEADER_WITHIN:
                     break
@@ -98,15 +101,17 @@ def _read(path: Path) -> tuple[dict[int, Row], bool]:
     )
 
 
-def _under(header: list[str], headings: list[str], lines: dict[int, list[str]], path: Path) -> dict[int, Row]:
+def _under(header: list[str], headings: list[str], lines: list[tuple[int, list[str]]], path: Path) -> dict[int, Row]:
     if twice := [name for name in headings if name and headings.count(name) > 1]:
         raise ValueError(f"{path} has two columns for {twice[0]}. Remove one.")
     # With a misspelt heading every reward would silently be zero.
-    if "reward" not in headings and (other := [c for c, name in zip(header, headings, strict=True) if c.strip() and not name]):
+    if "reward" not in headings and (
+        other := [c for c, name in zip(header, headings, strict=True) if c.strip() and not name]
+    ):
         raise ValueError(f"{path} has no reward column, but one named {other[0]!r}. Rename it to reward, or remove it.")
     width = max(index for index, cell in enumerate(header) if cell.strip()) + 1
     rows = {}
-    for number, cells in lines.items():
+    for number, cells in lines:
         if not any(cells):
             continue
         if any(cells[width:]):
@@ -128,7 +133,9 @@ def _numbers(rows: dict[int, Row], path: object, decimal: str | None) -> tuple[n
     # A reward such as 1,000 or 1.000 may be one or a thousand, unless other numbers show the decimal mark.
     unclear = [cell for cell in cells if cell[1] == "reward" and re.fullmatch(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}", cell[2])]
     doubtful = {text for _, _, text in unclear}
-    shown = {mark for _, name, text in cells for mark in ".," if mark in text and (name != "reward" or text not in doubtful)}
+    shown = {
+        mark for _, name, text in cells for mark in ".," if mark in text and (name != "reward" or text not in doubtful)
+    }
     if decimal is None and len(shown) == 1:
         (decimal,) = shown
     elif decimal == "." and shown == {","}:  # Quoted decimal commas between separating commas.
@@ -144,7 +151,9 @@ def _numbers(rows: dict[int, Row], path: object, decimal: str | None) -> tuple[n
         value = _number(text)
         if value is None or (name == "probability" and not 0 <= value <= 1):
             expected = "a number from 0 to 1" if name == "probability" else "a plain number"
-            raise ValueError(f"{path}, line {line}: the {name} is {text!r}; it must be {expected}, such as 0.25 or 1/4.")
+            raise ValueError(
+                f"{path}, line {line}: the {name} is {text!r}; it must be {expected}, such as 0.25 or 1/4."
+            )
         values.append(value)
     probability, reward = np.reshape(values, (2, -1))
     return probability, reward
@@ -167,7 +176,9 @@ def _numbered(names: Iterable[str]) -> dict[str, int]:
     return {name: number for number, name in enumerate(distinct)}
 
 
-def _require_complete(transition: np.ndarray, states: list[str], actions: list[str], ends: list[int], path: object) -> None:
+def _require_complete(
+    transition: np.ndarray, states: list[str], actions: list[str], ends: list[int], path: object
+) -> None:
     sums = transition.sum(-1)
     wrong = abs(sums - 1) > checks.sum_tolerance((transition > 0).sum(-1))
     wrong[ends] = False
@@ -179,5 +190,7 @@ def _require_complete(transition: np.ndarray, states: list[str], actions: list[s
         raise ValueError(f"{path}: no line leaves {name}. Check its spelling and letter case, or name it as terminal.")
     name += f" and action {actions[action]!r}"
     if not sums[state, action]:
-        raise ValueError(f"{path}: there is no line for {name}. Every state needs every action; check spelling and letter case.")
+        raise ValueError(
+            f"{path}: there is no line for {name}. Every state needs every action; check spelling and letter case."
+        )
     raise ValueError(f"{path}: the probabilities for {name} sum to {sums[state, action]:.6g}; they must sum to 1.")

@@ -105,7 +105,10 @@ def neural(
     checks.size("The network's inputs", (size, H + G + S))
     init_params, apply = network or mlp(A)
     model = task.model()
-    count, optimum = weights.sampler(model, checks.whole("batch_size", batch_size), selection(segments)), model.optimum()
+    count, optimum = (
+        weights.sampler(model, checks.whole("batch_size", batch_size), selection(segments)),
+        model.optimum(),
+    )
 
     def encode(index: Array) -> Array:
         parts = zip((index // (G * S), index // S % G, index % S), (H, G, S), strict=True)
@@ -143,7 +146,9 @@ def neural(
             )
             return (optax.apply_updates(params, change), optimizer_state), loss
 
-        (params, optimizer_state), losses = lax.scan(update, (state.params, state.optimizer), jnp.arange(1, updates + 1))
+        (params, optimizer_state), losses = lax.scan(
+            update, (state.params, state.optimizer), jnp.arange(1, updates + 1)
+        )
         return NeuralState(policy_of(params), params, optimizer_state, memory, losses[-1])
 
     checks.whole("The segments per iteration", batch_size * H * (H + 1) // 2 if horizon_free else 1)

@@ -76,7 +76,7 @@ def add_segments(counts: Array, goal_map: Array, batch: Trajectories, chosen: Se
         index = (((found.lengths - 1) * G + found.goals) * S + found.states) * A + found.actions
         return tally(counts, index, found.valid.astype(counts.dtype)), None
 
-    return lax.scan(add, counts, spans.reshape(rounds, -1, 2))[0]
+    return lax.scan(add, counts, jnp.reshape(spans, (rounds, -1, 2)))[0]
 
 
 def _spans(steps: int, horizon: int, chosen: Selection) -> np.ndarray:

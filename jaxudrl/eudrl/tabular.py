@@ -15,8 +15,8 @@ from jaxudrl.commands import CommandExtension, Model, require_task
 from jaxudrl.eudrl import weights
 from jaxudrl.eudrl.segments import selection
 from jaxudrl.eudrl.update import next_policy
-from jaxudrl.mdp import Table
 from jaxudrl.keys import uniform
+from jaxudrl.mdp import Table
 
 FirstPolicy = Table | str | Callable[[Array], Array] | None
 
@@ -58,7 +58,13 @@ def exact(
     """
     model, chosen = require_task(task).model(), selection(segments)
     return _learner(
-        task, model, lambda _, policy: weights.expected(model, policy, chosen), policy, epsilon, horizon_free, normalised
+        task,
+        model,
+        lambda _, policy: weights.expected(model, policy, chosen),
+        policy,
+        epsilon,
+        horizon_free,
+        normalised,
     )
 
 
@@ -103,8 +109,8 @@ def _first_policy(task: CommandExtension, policy: FirstPolicy) -> Callable[[Arra
     if policy is None:
         return lambda _: task.uniform_policy()
     if isinstance(policy, str):
-        named = {"uniform": lambda _: task.uniform_policy(), "random": partial(random_policy, task=task)}
-        return named[checks.choice("policy", policy, named)]  # type: ignore[return-value]
+        at_random = checks.choice("policy", policy, ("uniform", "random")) == "random"
+        return partial(random_policy, task=task) if at_random else _first_policy(task, None)
     if callable(policy):
         return lambda key: task.checked_policy(policy(key))
     table = task.checked_policy(policy)

@@ -15,8 +15,8 @@ from jaxudrl.eudrl.segments import Selection, add_segments
 from jaxudrl.kernel import Kernel
 from jaxudrl.keys import fold_in
 from jaxudrl.sampling.counts import multinomial
+from jaxudrl.sampling.rollout import Sampler
 from jaxudrl.sampling.rows import thresholds
-from jaxudrl.sampling.trajectories import Sampler
 
 _STAGES = 4  # More would waste less work on empty lengths, and take longer to compile.
 _ENTRIES_AT_ONCE = 2**21

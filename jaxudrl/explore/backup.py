@@ -1,6 +1,6 @@
 """The one optimistic backward pass behind every exploration and planning method.
 
-    Q_h = min(ceiling, reward + bonus + Phat V_{h+1}),  and Q_h = ceiling where nothing was seen.
+Q_h = min(ceiling, reward + bonus + Phat V_{h+1}),  and Q_h = ceiling where nothing was seen.
 """
 
 from typing import Any, NamedTuple

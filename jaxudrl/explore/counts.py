@@ -4,14 +4,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxudrl import checks
 from jaxudrl.arrays import lookup, tally
 from jaxudrl.kernel import Kernel
-from jaxudrl.mdp import MDP, require_mdp
 from jaxudrl.keys import uniform
+from jaxudrl.mdp import MDP, require_mdp
 from jaxudrl.sampling.rows import draw, move, move_thresholds, thresholds
 
 
@@ -77,7 +76,7 @@ class World(NamedTuple):
             slot, after = move(self.kernel, self.moves, state, action, for_move)
             return after, (slot * A + action) * S + state
 
-        offsets = np.arange(len(actions), dtype=np.int32) * S
+        offsets = jnp.arange(len(actions), dtype=jnp.int32) * S
         last, entries = lax.scan(act, draw(self.first_states, 0, noise[0]), (offsets, noise[1:]))
         return Path(entries, jnp.append(lax.rem(entries[1:], jnp.int32(S)), last))
 
@@ -99,7 +98,9 @@ def from_table(mdp: MDP, table: Any) -> Counts:
     table = checks.indices("counts", table, checks.MAX_COUNT, "counts")
     batch = table.shape[:-3]
     checks.shape("counts", table, SAS=(*batch, S, A, S))
-    checks.entries("The sum of counts", sums := table.sum(-1, dtype=float), sums <= checks.MAX_COUNT, "that overflows an int32")
+    checks.entries(
+        "The sum of counts", sums := table.sum(-1, dtype=float), sums <= checks.MAX_COUNT, "that overflows an int32"
+    )
     tallies = jnp.swapaxes(table, -1, -3)
     return Counts(tallies, tallies.sum(-3, dtype=jnp.int32), jnp.zeros((*batch, mdp.horizon, S), jnp.int32))
 

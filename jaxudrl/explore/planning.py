@@ -75,7 +75,11 @@ def plan_mixture(
     if getattr(state, "history", None) is None:
         raise ValueError("The mixture needs the episodes in order: pass a state from exploring with history=steps.")
     seen = _checked_counts(require_mdp(mdp), state.counts)
-    runs = seen, Path(jnp.asarray(state.history.entries), jnp.asarray(state.history.states)), jnp.asarray(state.episodes)
+    runs = (
+        seen,
+        Path(jnp.asarray(state.history.entries), jnp.asarray(state.history.states)),
+        jnp.asarray(state.episodes),
+    )
 
     def for_one_run(world: World, target: Target, run: tuple[Counts, Path, Array]) -> Mixture:
         last, history, played = run
@@ -137,13 +141,17 @@ def _checked_counts(mdp: MDP, counts: Any) -> Counts:
     return seen
 
 
-def _for_each_run(function: Callable[..., Any], mdp: MDP, rewards: Table | None, runs: Any, batch: tuple[int, ...]) -> Any:
+def _for_each_run(
+    function: Callable[..., Any], mdp: MDP, rewards: Table | None, runs: Any, batch: tuple[int, ...]
+) -> Any:
     kernel = Kernel.of(mdp.transition)
     table = None if rewards is None else checked_rewards(mdp, rewards)
 
     def compute() -> Any:
         world = World.on(kernel, mdp.initial)
-        target = Target.of(world, mdp.reward, mdp.horizon) if table is None else Target.of_each(world, table, mdp.horizon)
+        target = (
+            Target.of(world, mdp.reward, mdp.horizon) if table is None else Target.of_each(world, table, mdp.horizon)
+        )
         return _map_leading(lambda run: function(world, target, run), runs, batch)
 
     return programs.call(compute)

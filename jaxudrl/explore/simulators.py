@@ -11,8 +11,8 @@ from jaxudrl.arrays import einsum, total
 from jaxudrl.explore.backup import greedy
 from jaxudrl.explore.counts import Counts, World
 from jaxudrl.explore.targets import REWARD_DIMS, Target, checked_rewards, over_rewards
-from jaxudrl.mdp import MDP, Table
 from jaxudrl.keys import uniform
+from jaxudrl.mdp import MDP, Table
 from jaxudrl.sampling.counts import multinomial
 from jaxudrl.sampling.rows import draw, thresholds
 

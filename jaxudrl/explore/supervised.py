@@ -15,8 +15,8 @@ from jaxudrl.checks import Real
 from jaxudrl.explore.backup import backup, random_ties, require_bonus
 from jaxudrl.explore.counts import Counts, World, max_episodes
 from jaxudrl.explore.targets import REWARD_DIMS, Target, checked_rewards, over_rewards, unit_range
-from jaxudrl.mdp import MDP, Table
 from jaxudrl.keys import fold_in, uniform
+from jaxudrl.mdp import MDP, Table
 
 
 class UcbviState(NamedTuple):

@@ -14,8 +14,8 @@ from jaxudrl.bonuses import Bonus
 from jaxudrl.explore.backup import backup, random_ties, require_bonus
 from jaxudrl.explore.counts import Counts, Path, World, max_episodes
 from jaxudrl.explore.targets import REWARD_DIMS, Target, checked_rewards, over_rewards
-from jaxudrl.mdp import MDP, Table
 from jaxudrl.keys import fold_in, uniform
+from jaxudrl.mdp import MDP, Table
 
 
 class Options(TypedDict, total=False):
@@ -91,7 +91,9 @@ def reward_free(
         errors = [target.first_action_error(world) for target in targets if mixture]
         sums = [RunningSum.zeros(error.shape, dtype) for error in errors]
         log = Path(*jnp.zeros((2, history, H), jnp.int32)) if history else None
-        return ExplorerState(world.no_counts(H), any_actions(key), jnp.asarray(H, dtype), jnp.int32(0), errors, sums, log)
+        return ExplorerState(
+            world.no_counts(H), any_actions(key), jnp.asarray(H, dtype), jnp.int32(0), errors, sums, log
+        )
 
     def step(key: Array, state: ExplorerState) -> ExplorerState:
         key, tie_key = (fold_in(key, 0), fold_in(key, 1)) if at_random else (key, None)

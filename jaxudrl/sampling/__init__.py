@@ -1,5 +1,5 @@
 """Drawing from rows of probabilities, and rolling out trajectories."""
 
-from jaxudrl.sampling.trajectories import Trajectories, trajectories
+from jaxudrl.sampling.rollout import Trajectories, trajectories
 
 __all__ = ["Trajectories", "trajectories"]

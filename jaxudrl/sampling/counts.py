@@ -57,7 +57,9 @@ def _by_rejection(key: Array, trials: Array, p: Array, wanted: Array) -> Array:
         edge = 0.5 - abs(u - 0.5)
         distance = jnp.floor((2 * a / edge + b) * (u - 0.5) + centre)
         log_ratio = (
-            distance * slope - _log_factorial_step(mode + 1, distance) - _log_factorial_step(trials - mode + 1, -distance)
+            distance * slope
+            - _log_factorial_step(mode + 1, distance)
+            - _log_factorial_step(trials - mode + 1, -distance)
         )
         inside = (distance >= -mode) & (distance <= trials - mode)
         accepted = inside & (jnp.log(v * height / (a / edge**2 + b)) <= log_ratio)

@@ -60,7 +60,7 @@ class Grid:
         floats = {name: axis.labels for name, axis in self.axes.items() if axis.values is None}
         points = np.stack(np.meshgrid(*floats.values(), indexing="ij"), -1) if floats else np.empty((1, 0))
         points = points.reshape(-1, len(floats)) if floats else points
-        choices = [[slice(None)] if a.values is None else range(len(a.values)) for a in self.axes.values()]
+        choices: list[Any] = [[slice(None)] if a.values is None else range(len(a.values)) for a in self.axes.values()]
         for index in itertools.product(*choices):
             pairs = zip(self.axes.items(), index, strict=True)
             fixed = {name: axis.values[place] for (name, axis), place in pairs if axis.values is not None}
@@ -121,7 +121,10 @@ def _text(value: Any) -> str:
     named = getattr(value, "func", value)  # A partial's own text holds an address in memory.
     if not hasattr(named, "__name__"):
         return str(value)
-    settings = [*map(_text, getattr(value, "args", ())), *(f"{k}={_text(v)}" for k, v in getattr(value, "keywords", {}).items())]
+    settings = [
+        *map(_text, getattr(value, "args", ())),
+        *(f"{k}={_text(v)}" for k, v in getattr(value, "keywords", {}).items()),
+    ]
     return f"{named.__name__}({', '.join(settings)})" if settings else str(named.__name__)
 
 

@@ -18,6 +18,8 @@ _MAX_LANES = 1024
 _MAX_IN_TURN = 32
 _IN_TURN_BYTES = 2**23  # Keeps one step of a chunk short.
 _MAX_GPU_WIDTH = 2**17
+# These pass arrays along, or touch a few entries, so their size says nothing about the work.
+_PASSING = "jit scan while cond reshape gather scatter-add dynamic_slice dynamic_update_slice"
 
 
 class Hardware(NamedTuple):
@@ -64,8 +66,9 @@ def needs(program: Program) -> Needs:
         largest = max(programs.largest_array(part) for part in (program.start, program.step, program.metrics))
         scatters: list[Any] = [eqn for eqn in programs.equations(program.step) if eqn.primitive.name == "scatter-add"]
         scattered = max((eqn.invars[2].aval.size for eqn in scatters), default=0)
+        working = programs.largest_array(program.step, lambda name: name not in _PASSING.split())
         # The state exists before and after a call; an operation has two inputs and an output.
-        return Needs(2 * held + 3 * largest, programs.working_bytes(program.step), scattered)
+        return Needs(2 * held + 3 * largest, working, scattered)
 
     return programs.compile_once(("needs", program.digest), measure)
 
@@ -81,7 +84,9 @@ def choose_layout(program: Program, runs: int, hardware: Hardware) -> tuple[Layo
     small = working <= _SMALL_RUN_BYTES and scattered < _WIDE_SCATTER
     if hardware.platform != "cpu":
         widest = min(_MAX_GPU_WIDTH, _power_of_two(hardware.memory // (2 * memory)))
-        return Layout(_even_width(runs, widest, hardware.workers), "last" if small else "first", False), hardware.workers
+        return Layout(
+            _even_width(runs, widest, hardware.workers), "last" if small else "first", False
+        ), hardware.workers
 
     at_once = min(hardware.workers, hardware.memory // memory)
     fitting = _power_of_two(hardware.memory // (2 * at_once * memory))

@@ -22,7 +22,10 @@ def variables_of(programs: Sequence[Program], axes: Sequence[str], recorded: int
                 raise ValueError(f"Rename the metric {name!r}: it must be an identifier, and no axis or coordinate.")
             dims = program.dims.get(name, _numbered(name, array.ndim))
             if len(dims) != array.ndim or set(dims) & {*axes, "seed", "step"}:
-                raise ValueError(f"The metric {name!r} has {array.ndim} axes named {dims}. Each needs a name that no axis of the sweep has.")
+                raise ValueError(
+                    f"The metric {name!r} has {array.ndim} axes named {dims}. "
+                    "Each needs a name that no axis of the sweep has."
+                )
             found.setdefault(name, []).append(Variable(("step", *dims), (recorded, *array.shape), array.dtype.name))
         for path, array in program.state_shapes.items() if states else ():
             name = state_name(path)
@@ -31,7 +34,9 @@ def variables_of(programs: Sequence[Program], axes: Sequence[str], recorded: int
     variables = {}
     for name, forms in found.items():
         if len({form.shape for form in forms}) > 1 or (is_state(name) and len(forms) < len(programs)):
-            raise ValueError(f"{name} changes shape along the axes, so it fits no one array. Sweep each size separately.")
+            raise ValueError(
+                f"{name} changes shape along the axes, so it fits no one array. Sweep each size separately."
+            )
         dtypes = [form.dtype for form in forms] + ["float32"] * (len(forms) < len(programs))
         dtype = np.result_type(*(d if d not in ("float16", "bfloat16") else "float32" for d in dtypes))
         variables[name] = forms[0]._replace(dtype=dtype.name)

@@ -64,7 +64,10 @@ class Manifest:
             {name: np.array(labels, dtype) for name, (dtype, labels) in stated["axes"].items()},
             stated["steps"],
             np.array(stated["record"], np.int32),
-            {name: Variable(tuple(dims), tuple(shape), dtype) for name, (dims, shape, dtype) in stated["variables"].items()},
+            {
+                name: Variable(tuple(dims), tuple(shape), dtype)
+                for name, (dims, shape, dtype) in stated["variables"].items()
+            },
         )
         return Manifest(experiment, np.array(stated["seeds"], np.int64), stated["fingerprints"], stated["attrs"])
 
@@ -80,10 +83,18 @@ class Manifest:
         del attrs["jaxudrl_format"]
         lead = len(stated["axes"]) + 1
         experiment = Experiment(
-            {name: np.array(result[name].values.tolist(), None if result[name].dtype.kind == "O" else result[name].dtype) for name in stated["axes"]},
+            {
+                name: np.array(
+                    result[name].values.tolist(), None if result[name].dtype.kind == "O" else result[name].dtype
+                )
+                for name in stated["axes"]
+            },
             attrs["steps"],
             result.step.values.astype(np.int32),
-            {str(name): Variable(tuple(map(str, x.dims[lead:])), x.shape[lead:], x.dtype.name) for name, x in result.items()},
+            {
+                str(name): Variable(tuple(map(str, x.dims[lead:])), x.shape[lead:], x.dtype.name)
+                for name, x in result.items()
+            },
         )
         return Manifest(experiment, result.seed.values, stated["programs"], attrs)
 

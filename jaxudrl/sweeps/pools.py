@@ -23,7 +23,9 @@ class Pool(Protocol):
     def slots(self) -> int:
         """How many chunks to keep running."""
 
-    def submit(self, slot: int, program: Program, layout: Layout, chunk: Chunk, record: np.ndarray, seconds: float) -> "Future[Progress]":
+    def submit(
+        self, slot: int, program: Program, layout: Layout, chunk: Chunk, record: np.ndarray, seconds: float
+    ) -> "Future[Progress]":
         """Start one turn of a chunk. A chunk keeps its slot until it is finished."""
 
     def close(self) -> None:
@@ -45,7 +47,9 @@ class LocalPool:
     def slots(self) -> int:
         return self.hardware.workers
 
-    def submit(self, slot: int, program: Program, layout: Layout, chunk: Chunk, record: np.ndarray, seconds: float) -> "Future[Progress]":
+    def submit(
+        self, slot: int, program: Program, layout: Layout, chunk: Chunk, record: np.ndarray, seconds: float
+    ) -> "Future[Progress]":
         device = self._devices[slot % len(self._devices)]
         return self._threads.submit(advance_chunk, program, layout, device, chunk, record, seconds)
 
@@ -69,11 +73,13 @@ class ClusterPool:
     def slots(self) -> int:
         return max(1, sum(self._client.nthreads().values()))
 
-    def submit(self, slot: int, program: Program, layout: Layout, chunk: Chunk, record: np.ndarray, seconds: float) -> "Future[Progress]":
+    def submit(
+        self, slot: int, program: Program, layout: Layout, chunk: Chunk, record: np.ndarray, seconds: float
+    ) -> "Future[Progress]":
         if id(program) not in self._fingerprints:
             self._fingerprints[id(program)] = json.dumps(program.fingerprint())
         turn = _Turn(program.recipe, self._fingerprints[id(program)], layout, chunk, record, seconds)
-        return self._tasks.submit(_take_turn, turn)  # type: ignore[no-any-return]
+        return self._tasks.submit(_take_turn, turn)
 
     def close(self) -> None:
         self._tasks.shutdown(wait=False)

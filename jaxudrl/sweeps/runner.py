@@ -12,7 +12,7 @@ from jax import Array, lax
 from jax.sharding import SingleDeviceSharding
 
 from jaxudrl import lanes, programs
-from jaxudrl.sweeps.hardware import Layout, needs
+from jaxudrl.sweeps.hardware import Layout
 from jaxudrl.sweeps.tracing import Program
 
 _CALL_SECONDS = 0.2  # A call cannot be interrupted, so it is kept short.
@@ -89,8 +89,7 @@ class _Compiled:
         starting = lowered(start, consts, np.zeros((layout.width, names), program.recipe.dtype), seeds)
         closure, state = starting.out_info
         advancing = lowered(advance, closure, seeds, state, np.int32(0), np.zeros(self.stops, np.int32), np.int32(0))
-        working = needs(program).working * (layout.width if layout.batching == "last" else 1)
-        options = programs.compiler_options(device.platform, working, layout.one_core)
+        options = programs.compiler_options(device.platform, program.step, layout.one_core)
         self.start, self.advance = starting.compile(options), advancing.compile(options)
 
 
@@ -162,7 +161,9 @@ def _advance(
         return stops[row], state, lax.fori_loop(row, jnp.minimum(row + 1, due), note, tables)
 
     tables = [jnp.zeros((len(stops), *shape.shape), shape.dtype) for shape in program.metric_shapes.values()]
-    _, state, tables = lax.fori_loop(jnp.int32(0), jnp.minimum(due + 1, len(stops)), to_next_stop, (begin, state, tables))
+    _, state, tables = lax.fori_loop(
+        jnp.int32(0), jnp.minimum(due + 1, len(stops)), to_next_stop, (begin, state, tables)
+    )
     return [*state, *tables]
 
 
@@ -181,7 +182,7 @@ def _batched(
 
     own = [x if mark else None for x, mark in zip(args, marks, strict=True)]
     assert all(wanted)
-    return lax.map(take_turn, own)  # type: ignore[no-any-return]
+    return lax.map(take_turn, own)
 
 
 def _abstract(tree: Any, sharding: Any = None) -> Any:

@@ -30,7 +30,13 @@ class _Turn(NamedTuple):
 
 class Scheduler:
     def __init__(
-        self, jobs: Sequence[Job], pool: Pool, at_once: int | None, store: Store | None, save_every: float, progress: bool
+        self,
+        jobs: Sequence[Job],
+        pool: Pool,
+        at_once: int | None,
+        store: Store | None,
+        save_every: float,
+        progress: bool,
     ) -> None:
         self._jobs, self._pool, self._at_once = jobs, pool, at_once
         self._store, self._save_every = store, save_every
@@ -137,5 +143,7 @@ def _shrink(job: Job, width: int, error: Exception) -> None:
     if "RESOURCE_EXHAUSTED" not in str(error) and "out of memory" not in str(error).lower():
         raise error
     if width == 1:
-        raise ValueError("One run does not fit the device's memory. Lower the horizon, the states or the goals.") from error
+        raise ValueError(
+            "One run does not fit the device's memory. Lower the horizon, the states or the goals."
+        ) from error
     job.layout = job.layout._replace(width=min(job.layout.width, width // 2))

@@ -63,7 +63,9 @@ class Store:
         try:
             lock.acquire()
         except filelock.Timeout:
-            raise StoreError(f"Another process is sweeping into {self.path}. Wait for it, or give another path.") from None
+            raise StoreError(
+                f"Another process is sweeping into {self.path}. Wait for it, or give another path."
+            ) from None
         try:
             yield
         finally:
@@ -79,7 +81,9 @@ class Store:
                     f"{self.path} holds another experiment, and was left as it is. What differs: {'; '.join(changes)}. "
                     "Give another path, or read this one with ju.load."
                 )
-        seeds = np.concatenate([manifest.seeds for manifest in (*stored, asked)] + [p["seeds"] for p in self._orphans(stated)])
+        seeds = np.concatenate(
+            [manifest.seeds for manifest in (*stored, asked)] + [p["seeds"] for p in self._orphans(stated)]
+        )
         seeds = seeds[np.sort(np.unique(seeds, return_index=True)[1])]
         attrs = joined_attrs(stored[0].attrs, asked.attrs) if stored else asked.attrs
         self._manifest, self._identity = replace(asked, seeds=seeds, attrs=attrs), asked.identity()
@@ -93,7 +97,9 @@ class Store:
         if not np.isin(asked.seeds, self._table.finished_seeds()).all():
             needed = sum(values.nbytes for values in self._table.values.values())
             if needed > (free := shutil.disk_usage(self._result.parent).free):
-                raise SaveError(f"The result needs {size_text(needed)}, and the disk of {self.path} has {size_text(free)} free.")
+                raise SaveError(
+                    f"The result needs {size_text(needed)}, and the disk of {self.path} has {size_text(free)} free."
+                )
             text = json.dumps(self._manifest.to_json())
             self._write(self._work / "manifest.json", lambda file: file.write(text.encode()))
         return self._table, begun

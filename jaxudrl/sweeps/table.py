@@ -112,6 +112,6 @@ def _nested(leaves: Sequence[tuple[list[str], np.ndarray]]) -> Any:
     if all(name.isdigit() for name in fields):
         return [fields[name] for name in sorted(fields, key=int)]
     try:
-        return namedtuple("State", fields)(**fields)  # type: ignore[misc]
+        return namedtuple("State", fields)(**fields)
     except ValueError:  # Keys of a dict that are not attribute names.
         return fields

@@ -65,7 +65,9 @@ class Program:
 
     def fingerprint(self) -> dict[str, Any]:
         """Identifies the experiment, in parts that can say what has changed."""
-        atoms = [x for part in (self.start, self.step, self.metrics) for e in programs.bare(part).eqns for x in e.invars]
+        atoms: list[Any] = [
+            x for part in (self.start, self.step, self.metrics) for e in programs.bare(part).eqns for x in e.invars
+        ]
         return {
             "program": self.digest,
             "numbers": [str(x.val.item() if hasattr(x.val, "item") else x.val) for x in atoms if _is_scalar(x)],
@@ -89,7 +91,7 @@ def require_builder(build: Any, names: Sequence[str]) -> None:
 
 def prepare(build: Callable[..., Algorithm], slab: Slab, steps: int, locate: Callable[[int], str]) -> Program:
     """Trace the builder, and refuse the sweep if any point of the slab is invalid."""
-    recipe = Recipe(build, slab.fixed, slab.names, steps, bool(jax.config.jax_enable_x64))
+    recipe = Recipe(build, slab.fixed, slab.names, steps, bool(jax.enable_x64.value))
     while True:
         try:
             start, asked, program = _trace(recipe)
@@ -126,9 +128,13 @@ def _trace(recipe: Recipe) -> tuple[Any, survey.Survey, Program | None]:
 
         leaves, rebuild = _as_plain_arrays(state)
         step = jax.make_jaxpr(
-            lambda seed, number, *leaves: _as_plain_arrays(next_state(algorithm, _key(seed), number, rebuild(leaves)))[0]
+            lambda seed, number, *leaves: _as_plain_arrays(next_state(algorithm, _key(seed), number, rebuild(leaves)))[
+                0
+            ]
         )(seed, np.int32(1), *leaves)
-        metrics, shapes = jax.make_jaxpr(lambda *leaves: measure(algorithm, rebuild(leaves)), return_shape=True)(*leaves)
+        metrics, shapes = jax.make_jaxpr(lambda *leaves: measure(algorithm, rebuild(leaves)), return_shape=True)(
+            *leaves
+        )
         paths = (jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in jax.tree.leaves_with_path(state))
         state_shapes = {path: jax.ShapeDtypeStruct(x.shape, x.dtype) for path, x in zip(paths, leaves, strict=True)}
         found["parts"] = step, metrics, state_shapes, dict(sorted(shapes.items())), dict(algorithm.dims)
@@ -157,7 +163,9 @@ def _as_plain_arrays(state: Any) -> tuple[list[Array], Callable[[Sequence[Array]
 
     def rebuild(arrays: Sequence[Array]) -> Any:
         pairs = zip(arrays, kinds, strict=True)
-        return structure.unflatten([jax.random.wrap_key_data(x, impl=kind) if kind else x for x, kind in pairs])
+        return jax.tree.unflatten(
+            structure, [jax.random.wrap_key_data(x, impl=kind) if kind else x for x, kind in pairs]
+        )
 
     return [jax.random.key_data(x) if kind else x for x, kind in zip(leaves, kinds, strict=True)], rebuild
 

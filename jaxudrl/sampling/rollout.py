@@ -10,8 +10,8 @@ from jax import Array, lax
 from jaxudrl import checks
 from jaxudrl.commands import CommandExtension, Model, public_layout, require_task
 from jaxudrl.kernel import Kernel
-from jaxudrl.mdp import Table
 from jaxudrl.keys import uniform
+from jaxudrl.mdp import Table
 from jaxudrl.sampling.rows import draw, move, move_thresholds, thresholds
 
 
@@ -55,7 +55,8 @@ class Sampler(NamedTuple):
             _, after = move(self.kernel, self.moves, state, action, for_move)
             return after, (after, action)
 
-        _, (states, actions) = lax.scan(act, first, (jnp.arange(H, dtype=jnp.int32), noise[1:]))
+        times: tuple[Array, Array] = jnp.arange(H, dtype=jnp.int32), noise[1:]
+        _, (states, actions) = lax.scan(act, first, times)
         return Trajectories(jnp.concatenate([first[None], states]).T, actions.T, command // G + 1, command % G)
 
 

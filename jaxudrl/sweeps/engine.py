@@ -18,7 +18,7 @@ from jaxudrl.sweeps.jobs import Job, variables_of
 from jaxudrl.sweeps.manifest import Manifest, provenance
 from jaxudrl.sweeps.pools import ClusterPool, LocalPool, Pool
 from jaxudrl.sweeps.schedule import Scheduler
-from jaxudrl.sweeps.store import SaveError, Store
+from jaxudrl.sweeps.store import Saved, SaveError, Store
 from jaxudrl.sweeps.table import Experiment, Table
 
 
@@ -66,7 +66,9 @@ def sweep(
     listed = checked_seeds(seeds)
     recorded = default_record(steps) if record is None else checked_record(record, steps)
     save_every = checks.real("save_every", save_every, strict=True)
-    if not all(isinstance(k, str) and k.isidentifier() and type(v) in (str, int, float) for k, v in (attrs or {}).items()):
+    if not all(
+        isinstance(k, str) and k.isidentifier() and type(v) in (str, int, float) for k, v in (attrs or {}).items()
+    ):
         raise ValueError(f"attrs must map identifiers to text or numbers, not {attrs!r}.")
     _require_room(math.prod(grid.shape) * len(listed), 24 + 4 * len(recorded), copies=1)
     wanted = np.arange(len(listed)) if isinstance(listed, range) else listed
@@ -76,7 +78,9 @@ def sweep(
 
     slabs = list(grid.slabs())
     programs = [tracing.prepare(build, slab, steps, locate) for slab in slabs]
-    experiment = Experiment(grid.labels, steps, recorded, variables_of(programs, list(grid.axes), len(recorded), states))
+    experiment = Experiment(
+        grid.labels, steps, recorded, variables_of(programs, list(grid.axes), len(recorded), states)
+    )
     _require_room(experiment.cells * len(wanted), experiment.bytes_per_run(), copies=1 if path is None else 3)
 
     with ExitStack() as stack:
@@ -87,8 +91,9 @@ def sweep(
         ]
         about = {**(attrs or {}), **provenance(pool.hardware.name, programs[0].recipe.dtype.name), "steps": steps}
         store = None if path is None else Store(path)
+        begun: list[Saved] = []
         if store is None:
-            table, begun = Table(experiment, wanted), []
+            table = Table(experiment, wanted)
         else:
             stack.enter_context(store.locked())
             table, begun = store.open(Manifest(experiment, wanted, [p.fingerprint() for p in programs], about))
