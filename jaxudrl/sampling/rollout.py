@@ -1,7 +1,7 @@
 """Batches of trajectories from a command extension."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -55,8 +55,8 @@ class Sampler(NamedTuple):
             _, after = move(self.kernel, self.moves, state, action, for_move)
             return after, (after, action)
 
-        times: tuple[Array, Array] = jnp.arange(H, dtype=jnp.int32), noise[1:]
-        _, (states, actions) = lax.scan(act, first, times)
+        outcome: Any = lax.scan(act, first, (jnp.arange(H, dtype=jnp.int32), noise[1:]))
+        _, (states, actions) = outcome
         return Trajectories(jnp.concatenate([first[None], states]).T, actions.T, command // G + 1, command % G)
 
 
