@@ -17,7 +17,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from jaxudrl import analysis
 
@@ -92,15 +92,17 @@ def loglog(
     for curve, look in _each_curve(data.where(data[x] > 0, drop=True), x, label, ax, style):
         fitted = curve.sel({x: slice(*fit)})
         line = analysis.slope(fitted, x, confidence)
-        text = f"slope {line.slope:.2f}" if np.isfinite(line.slope) else "no slope"
-        text += f" [{line.low:.2f}, {line.high:.2f}]" if np.isfinite(line.low) else ""
+        text = f"slope {float(line.slope):z.2f}" if np.isfinite(line.slope) else "no slope"
+        text += f" [{float(line.low):z.2f}, {float(line.high):z.2f}]" if np.isfinite(line.low) else ""
         _mean_with_band(ax, curve, x, confidence, look | {"label": ": ".join(filter(None, [look["label"], text]))})
-        span = fitted[x].values.astype(float)
+        mean = fitted.mean("seed") if "seed" in fitted.dims else fitted
+        span = fitted[x].values[(mean > 0) & np.isfinite(mean)].astype(float)
         ax.plot(
             span, np.exp(float(line.intercept)) * span ** float(line.slope), color="0.2", linestyle=":", linewidth=1
         )
     ax.set_xscale("log")
     ax.set_yscale("log", nonpositive="mask")
+    ax.xaxis.set_minor_locator(LogLocator(subs=(2, 5)))  # More would overlap when they are labelled.
     return _with_legend(ax)
 
 

@@ -140,12 +140,13 @@ def test_diagonal_segments_are_reward_weighted_regression(float64):
 
 
 def test_underflow_does_not_reset_a_converged_policy():
-    task = ju.CommandExtension(ju.envs.chain(7, 5, 0.0))
-    _, metrics = ju.run(ju.eudrl.exact(task, segments="diagonal"), KEY, 5)
-    noisy, policy = oracles.random_task(8, states=8, horizon=4, goals=8, branching=2)
-    long_run = ju.run(ju.eudrl.exact(noisy, policy, "diagonal"), KEY, 3000, record=[300, 3000])[1]["rmsve"]
-    assert metrics["rmsve"][-1] < 1e-6
-    assert long_run[1] <= long_run[0] + 1e-6
+    kernel = np.zeros((5, 2, 5))
+    kernel[0, [0, 1], [1, 2]] = 1
+    kernel[1:, :, 3] = [[0.9, 0.9], [0.5, 0.1], [0, 0], [0, 0]]
+    kernel[1:, :, 4] = 1 - kernel[1:, :, 3]
+    task = ju.CommandExtension(ju.MDP(kernel, 2), [0, 0, 0, 1, 0], [[0, 0], [0, 1]])
+    # State 2 is visited about (5/9)^n of the time, which float32 cannot hold from n = 150 on.
+    assert_allclose(after(ju.eudrl.exact(task, segments="diagonal"), 400)[0, 1, 2], [1, 0], atol=1e-6)
 
 
 def test_random_first_policies_differ_by_seed_and_are_uniform_on_the_simplex():
