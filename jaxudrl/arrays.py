@@ -78,7 +78,7 @@ def inner(weights: Array, values: Array) -> Array:
 
 
 @jax.jit
-def vector_matrix(vector: Array, matrix: Array) -> Array:
+def jaxudrl_vector_matrix(vector: Array, matrix: Array) -> Array:
     """`vector @ matrix`. `lanes` knows it by name, and makes one matrix product of many that share a float matrix."""
     return inner(matrix, vector[:, None])
 

@@ -114,7 +114,7 @@ def _confidence(delta: Real) -> Array:
 
 
 def _clip(lead: Array, gap: Real, horizon: float) -> Array:
-    return jnp.where(lead > gap / horizon, lead, 0)
+    return jnp.where(lead > gap / horizon, lead, 0 * gap)  # An invalid traced gap is NaN, and must stay so.
 
 
 def clip_log(seen: Evidence, episodes: int, delta: Real) -> Array:

@@ -11,7 +11,8 @@ import numpy as np
 from jax import Array
 
 from jaxudrl import checks, survey
-from jaxudrl.arrays import einsum, inner, inner_rows, lookup, rows, stored, total, trailing, vector_matrix
+from jaxudrl.arrays import einsum, inner, inner_rows, lookup, rows, stored, total, trailing
+from jaxudrl.arrays import jaxudrl_vector_matrix as vector_matrix
 
 _READ_WHOLE = 2**14  # Entries up to which evaluating a policy on the whole kernel beats picking its rows.
 _ALWAYS_DENSE = 6  # With so few states, looking successors up costs more than it saves.

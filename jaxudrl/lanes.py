@@ -149,7 +149,7 @@ def _reduction(fold: Callable[[Array, int], Array]) -> Callable[[_Call], Any]:
 def _dynamic_slice(call: _Call) -> Any:
     table = call.eqn.invars[0].aval
     if call.eqn.params["slice_sizes"] == (1,) and call.batched[1] and table.size * call.lanes < 2**31:
-        index = jnp.clip(call.args[1], 0, table.size - 1).astype(jnp.int32)
+        index = jnp.clip(call.args[1].astype(jnp.int32), 0, table.size - 1)
         return arrays.lookup(call.args[0], _in_own_lane(index) if call.batched[0] else index)[None]
     if any(call.batched[1:]) or len(call.args) == 1:
         return _by_vmap(call)
@@ -163,7 +163,7 @@ def _dynamic_update_slice(call: _Call) -> Any:
     return call.bind(call.spread(0), call.spread(1), *call.args[2:], jnp.zeros_like(call.args[2]))
 
 
-def _flat_indices(call: _Call, table_has_lanes: bool) -> Array | None:
+def _flat_indices(call: _Call, table_has_lanes: bool, clamped: bool = False) -> Array | None:
     """Each lane's indices into the flattened table, if the operation addresses single entries."""
     table, index = (atom.aval for atom in call.eqn.invars[:2])
     numbers = call.eqn.params["dimension_numbers"]
@@ -172,6 +172,8 @@ def _flat_indices(call: _Call, table_has_lanes: bool) -> Array | None:
     if not (simple and in_bounds and table.size * call.lanes < 2**31):
         return None
     indices = call.spread(1).reshape(*index.shape[:-1], call.lanes).astype(jnp.int32)
+    if clamped and table_has_lanes:  # As XLA does, but within the lane: never another run's data.
+        indices = jnp.clip(indices, 0, table.size - 1)
     return (_in_own_lane(indices) if table_has_lanes else indices)[..., None]
 
 
@@ -190,7 +192,7 @@ def _gather(call: _Call) -> Any:
             dimension_numbers=numbers._replace(offset_dims=(*numbers.offset_dims, last)),
             slice_sizes=(*call.eqn.params["slice_sizes"], call.lanes),
         )
-    indices = _flat_indices(call, call.batched[0])
+    indices = _flat_indices(call, call.batched[0], clamped=True)
     if indices is None:
         return _by_vmap(call)
     return call.bind(table.reshape(-1), indices, indices_are_sorted=False, unique_indices=False)
@@ -231,7 +233,7 @@ def _dot(call: _Call) -> Any:
 
 
 def _inline(call: _Call) -> Any:
-    if call.eqn.params.get("name") == "vector_matrix" and call.batched == [True, False]:
+    if call.eqn.params.get("name") == "jaxudrl_vector_matrix" and call.batched == [True, False]:
         vectors, matrix = call.args
         # Integer counts decide actions, so their sums keep their order of rounding in every layout.
         if (

@@ -184,7 +184,7 @@ def call(function: Callable[..., T], *args: Any) -> T:
 
     platform = jax.default_backend()
     compiled = compile_once(
-        ("call", digest(program), platform),
+        ("call", digest(program), platform, jax.threefry_partitionable.value),
         lambda: jax.jit(evaluate, compiler_options=compiler_options(platform, program)),
     )
     return jax.tree.unflatten(jax.tree.structure(shapes), compiled(program.consts, *jax.tree.leaves(args)))

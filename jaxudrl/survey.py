@@ -26,6 +26,7 @@ class Survey:
     asked: list[Array] = field(default_factory=list)
     conditions: list[Array] = field(default_factory=list)
     question: Array | None = None  # The first mask for which there was no answer.
+    may_ask: bool = True
 
 
 class _Unanswered(BaseException):
@@ -75,6 +76,8 @@ def support(array: Any) -> np.ndarray | None:
     for asked, answer in zip(survey.asked, survey.answers, strict=False):
         if asked is array:
             return answer
+    if not survey.may_ask:
+        return None
     if len(survey.asked) == len(survey.answers):
         survey.question = array != 0
         raise _Unanswered

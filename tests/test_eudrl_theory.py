@@ -84,6 +84,14 @@ def test_extensions_sweep_their_noise():
     assert_allclose(result.objective.sel(slip=0.2, seed=0), ju.run(build(0.2), KEY, 1)[1]["objective"], atol=1e-6)
 
 
+def test_default_return_commands_do_not_depend_on_the_rest_of_the_grid():
+    def build(alpha):
+        mdp = ju.envs.two_state(alpha).replace(transition_reward=[[[1, 0], [0, 2]]] * 2)
+        return ju.eudrl.exact(ju.eudrl.with_returns(mdp).task)
+
+    assert quiet_sweep(build, {"alpha": [0.9, 1.0]}, steps=1).objective.sel(alpha=1, step=1) == 1
+
+
 def test_history_keeps_the_values(float64):
     task, policy = oracles.random_task(3, branching=2)
     longer, states = ju.eudrl.with_history(task, 3)

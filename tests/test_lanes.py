@@ -46,6 +46,8 @@ PROGRAMS = {
         rows(x, INDEX),
         lookup(SHARED, i),
     ),
+    "out of range": lambda x, i: x[0][INDEX + 5 * i],
+    "narrow index": lambda x, i: jnp.arange(300.0)[(100 * i).astype(jnp.uint8)],
     "updates": lambda x, i: (x.at[i].set(1.0), x.at[INDEX].add(x[0]), lax.dynamic_update_slice(x, x[:1] * 2, (2, 0))),
     "tallies": lambda x, i: (tally(jnp.zeros((2, 3), int), INDEX + i), tally((x > 0).astype(int), INDEX, i)),
     "scan": lambda x, i: lax.scan(

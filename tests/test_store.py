@@ -8,6 +8,8 @@ import sys
 import time
 from pathlib import Path
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import xarray as xr
@@ -105,6 +107,26 @@ def test_asking_a_stopped_sweep_for_other_seeds_keeps_its_work(stopped):
     assert (ju.load(stopped).reached.sel(seed=before.seed) >= before).all()
     xr.testing.assert_equal(quiet_sweep(walk, AXES, path=stopped, **CALL), expected())
     assert ju.load(stopped).sizes["seed"] == 11
+
+
+def test_unusual_states_are_resumed_and_handed_back(tmp_path, turns):
+    def build():
+        first = {"mlp/~/linear.0": ((), jnp.zeros(2, jnp.bfloat16))}
+        return ju.Algorithm(lambda _: first, lambda _, state: jax.tree.map(lambda x: x + 1, state), lambda _: {})
+
+    turns.limit = 3
+    with pytest.raises(Stop):
+        quiet_sweep(build, steps=9, states=True, path=tmp_path)
+    turns.limit = np.inf
+    quiet_sweep(build, steps=9, states=True, path=tmp_path)
+    assert turns.steps == 9
+    assert_array_equal(ju.final_states(ju.load(tmp_path))["mlp/~/linear.0"][1], [[9, 9]])
+
+
+def test_a_callback_cannot_be_stored(tmp_path):
+    algorithm = ju.Algorithm(lambda _: 1.0, lambda _, x: jax.pure_callback(np.sqrt, x, x), lambda x: {"x": x})
+    with pytest.raises(ValueError, match="callback"):
+        quiet_sweep(lambda: algorithm, steps=1, path=tmp_path)
 
 
 def test_more_seeds_of_a_seedless_algorithm(tmp_path):

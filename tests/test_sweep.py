@@ -136,6 +136,40 @@ def test_metrics_that_only_some_points_have_and_keys_in_the_state():
     assert_allclose(result.u.sel(make="keyed", seed=1), ju.run(keyed(), jax.random.key(1), 2)[1]["u"])
 
 
+def test_a_sparse_mdp_drawn_per_seed():
+    def init(key):
+        kernel = jax.nn.one_hot(jax.random.randint(key, (10, 2), 0, 10), 10)
+        return ju.dp.solve(ju.MDP(kernel, 5, np.linspace(0, 1, 20).reshape(10, 2))).values[0, 0]
+
+    algorithm = ju.Algorithm(init, lambda _, value: value, lambda value: {"value": value})
+    expected = [ju.run(algorithm, jax.random.key(seed), 0)[1]["value"] for seed in range(4)]
+    assert_allclose(quiet_sweep(lambda: algorithm, seeds=4, steps=0).value, expected, rtol=1e-6)
+
+
+def test_a_builder_may_reuse_a_buffer():
+    buffer = np.zeros(2, np.float32)
+
+    def build(n):
+        buffer[:] = n
+        return ju.Algorithm(lambda _: jnp.zeros(2), lambda _, x: x + buffer, lambda x: {"x": x[0]})
+
+    assert_array_equal(quiet_sweep(build, {"n": [1, 2, 3]}, steps=1, record=[1]).x.squeeze(), [1, 2, 3])
+
+
+def test_the_callers_random_settings_reach_the_workers():
+    usual = quiet_sweep(walk, steps=1).position[0]
+    with jax.threefry_partitionable(False):
+        other = quiet_sweep(walk, steps=1).position[0]
+        assert_allclose(other, ju.run(walk(), jax.random.key(0), 1)[1]["position"], rtol=1e-6)
+    assert (other != usual).all()
+
+
+def test_a_planning_bonus_that_is_nan_shows_in_the_error():
+    algorithm = ju.explore.reward_free(ju.envs.chain(3, 2), None, lambda seen: jnp.sqrt(-seen.visits))
+    with pytest.warns(RuntimeWarning, match="error is NaN"):
+        quiet_sweep(lambda: algorithm, steps=3)
+
+
 def test_float64(float64):
     result = quiet_sweep(counter, {"rate": [1 + 1e-12]}, steps=1)
     assert result.x.values.ravel().tolist() == [0, 1 + 1e-12]
@@ -170,7 +204,7 @@ def test_running_out_of_memory_shrinks_the_chunks(monkeypatch):
 
 def test_chunks_fit_a_gpus_memory():
     from jaxudrl.sweeps.grid import Grid
-    from jaxudrl.sweeps.tracing import prepare
+    from jaxudrl.sweeps.vetting import prepare
 
     program = prepare(explorer, next(Grid.of({"scale": [0.1]}).slabs()), 10, str)
     layout, at_once = hardware.choose_layout(program, 10**7, hardware.Hardware("gpu", "two cards", 2, 2**27))

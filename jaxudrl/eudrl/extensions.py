@@ -5,10 +5,12 @@ from collections.abc import Callable, Hashable
 from fractions import Fraction
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
-from jaxudrl import checks, survey
+from jaxudrl import bellman, checks, survey
 from jaxudrl.commands import CommandExtension, require_task
+from jaxudrl.kernel import Kernel
 from jaxudrl.mdp import MDP, Table, require_mdp
 
 _MAX_DENOMINATOR = 1000
@@ -48,13 +50,16 @@ def with_returns(mdp: MDP, commands: Table | dict[float, float] | None = None, u
     levels, goal_map = np.unique(gathered, return_inverse=True)
     returns = levels * unit
     if commands is None:
-        final = np.unique(gathered[_last_states(extended.successors, extended.first, mdp.horizon)]) * unit
-        commands = dict.fromkeys(final.tolist(), 1 / len(final))
-    if isinstance(commands, dict):
+        # From the kernel's own values: in a sweep, `possible` covers the other points too.
+        entering = jnp.pad(extended.initial[None], ((0, mdp.horizon), (0, 0)))
+        at_end = bellman.reachable(Kernel.of(extended.transition), entering)[-1]
+        earned = (at_end & (goal_map == np.arange(len(levels))[:, None])).any(1)
+        commands = jnp.pad(earned[None] / earned.sum(), ((mdp.horizon - 1, 0), (0, 0)))
+    elif isinstance(commands, dict):
         xp = checks.namespace(commands)
         last = sum(share * _is_return(value, returns, unit) for value, share in commands.items())
         commands = xp.pad(xp.asarray(last)[None], ((mdp.horizon - 1, 0), (0, 0)))
-    return ReturnTask(CommandExtension(extended.mdp, goal_map, commands), states, returns)
+    return ReturnTask(CommandExtension(extended, goal_map, commands), states, returns)
 
 
 def with_history(task: CommandExtension, k: int) -> HistoryTask:
@@ -67,13 +72,7 @@ def with_history(task: CommandExtension, k: int) -> HistoryTask:
     nodes, extended = _unfold(mdp, _possible(mdp), lambda s: (-1,) * (k - 1), lambda past, s, a, t: (*past, s)[1:])
     states = np.array([(*past, state) for state, past in nodes])
     goal_map, commands = (checks.numbers("task", table)[..., states[:, -1]] for table in (task.goal_map, task.commands))
-    return HistoryTask(CommandExtension(extended.mdp, goal_map, commands), states)
-
-
-class _Unfolded(NamedTuple):
-    mdp: MDP
-    first: list[int]
-    successors: list[set[int]]
+    return HistoryTask(CommandExtension(extended, goal_map, commands), states)
 
 
 def _possible(mdp: MDP) -> np.ndarray:
@@ -83,31 +82,29 @@ def _possible(mdp: MDP) -> np.ndarray:
 
 def _unfold(
     mdp: MDP, possible: np.ndarray, first: Callable[[int], Hashable], after: Callable[[Any, int, int, int], Hashable]
-) -> tuple[list[tuple[int, Any]], _Unfolded]:
+) -> tuple[list[tuple[int, Any]], MDP]:
     """The MDP on the (state, memory) pairs that can occur within the horizon."""
     A = mdp.n_actions
     starts = survey.support(mdp.initial)
     origins = np.arange(mdp.n_states) if starts is None else np.flatnonzero(starts)
     nodes = [(int(state), first(int(state))) for state in origins]
     numbers = {node: number for number, node in enumerate(nodes)}
-    successors: list[set[int]] = []
-    edges = []
+    edges, expanded = [], 0
     for _ in range(mdp.horizon):
-        for number in range(len(successors), len(nodes)):
+        frontier, expanded = range(expanded, len(nodes)), len(nodes)
+        for number in frontier:
             state, memory = nodes[number]
-            successors.append(set())
             for action, target in np.argwhere(possible[state]).tolist():
                 node = (target, after(memory, state, action, target))
                 if numbers.setdefault(node, len(nodes)) == len(nodes):
                     nodes.append(node)
-                successors[number].add(numbers[node])
                 edges.append((number, action, numbers[node], state, target))
             _refuse_if_too_large(len(nodes), A)
 
     # Nodes first met at the last step are never left, so they may as well absorb.
     source, action, target, state, next_state = np.array(edges).T
     transition = np.zeros((len(nodes), A, len(nodes)), mdp.dtype)
-    last = np.arange(len(successors), len(nodes))
+    last = np.arange(expanded, len(nodes))
     transition[last, :, last] = 1
     weights = checks.numbers("transition", mdp.transition)[state, action, next_state]
     if survey.is_traced(weights):
@@ -116,7 +113,7 @@ def _unfold(
         transition[source, action, target], table = weights, transition
     initial = checks.numbers("initial", mdp.initial)[origins]
     initial = checks.namespace(initial).pad(initial, (0, len(nodes) - len(origins)))
-    return nodes, _Unfolded(MDP(table, mdp.horizon, initial=initial), list(range(len(origins))), successors)
+    return nodes, MDP(table, mdp.horizon, initial=initial)
 
 
 def _refuse_if_too_large(states: int, actions: int) -> None:
@@ -126,13 +123,6 @@ def _refuse_if_too_large(states: int, actions: int) -> None:
             f"The extension has more than {limit:,} states, the limit with {actions} actions. "
             "Use a shorter horizon, a shorter history or coarser rewards."
         )
-
-
-def _last_states(successors: list[set[int]], first: list[int], horizon: int) -> list[int]:
-    reached = set(first)
-    for _ in range(horizon):
-        reached = set().union(*(successors[node] for node in reached))
-    return sorted(reached)
 
 
 def _on_grid(mdp: MDP, possible: np.ndarray, unit: float | None) -> tuple[np.ndarray, float]:

@@ -23,6 +23,10 @@ class Backup(NamedTuple):
     values: Array  # [S]: those of the first step.
     q: Array | None  # [H, A, S], if the ceiling was a table.
 
+    def fault(self) -> Array:
+        """Zero, or NaN if a bonus was NaN. The actions are then arbitrary, and their error must say so."""
+        return 0 * self.values.sum()
+
 
 def backup(
     counts: Counts,

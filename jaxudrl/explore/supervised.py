@@ -155,9 +155,10 @@ def multi_objective(
 
     def step(key: Array, state: MultiObjectiveState) -> MultiObjectiveState:
         reward = einsum("d,dhas->has", prefer(fold_in(key, 0), state.episodes), scaled)
-        actions = backup(state.counts, dtype, bonus, reward, tie_key=fold_in(key, 1) if at_random else None).actions
-        error = Target(reward, low, span, span * bellman.optimal(world.kernel, reward, H)[2]).error(world, actions)
-        counts = state.counts.add(world.play(fold_in(key, 2), actions))
+        planned = backup(state.counts, dtype, bonus, reward, tie_key=fold_in(key, 1) if at_random else None)
+        target = Target(reward, low, span, span * bellman.optimal(world.kernel, reward, H)[2])
+        error = target.error(world, planned.actions) + planned.fault()
+        counts = state.counts.add(world.play(fold_in(key, 2), planned.actions))
         return MultiObjectiveState(counts, state.regret.add(error), state.episodes + 1)
 
     return Algorithm(

@@ -48,11 +48,12 @@ class Target(NamedTuple):
     def plan(self, world: World, counts: Counts, bonus: Bonus | None) -> tuple[Array, Array]:
         """The actions planned from the counts, and their error."""
 
-        def actions_for(reward: Array) -> Array:
-            return backup(counts, reward.dtype, bonus, reward).actions
+        def planned(reward: Array) -> tuple[Array, Array]:
+            result = backup(counts, reward.dtype, bonus, reward)
+            return result.actions, result.fault()
 
-        actions = lanes.vmap(actions_for, self.reward) if self.low.ndim else actions_for(self.reward)
-        return actions, self.error(world, actions)
+        actions, fault = lanes.vmap(planned, self.reward) if self.low.ndim else planned(self.reward)
+        return actions, self.error(world, actions) + fault
 
     def in_user_units(self, world: World, values: Array) -> Array:
         """The mean of first-step `[S]` values over first states."""

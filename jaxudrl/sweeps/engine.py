@@ -12,7 +12,7 @@ import xarray as xr
 
 from jaxudrl import checks
 from jaxudrl.algorithm import MAX_STEPS, Algorithm, checked_record
-from jaxudrl.sweeps import hardware, tracing
+from jaxudrl.sweeps import hardware, vetting
 from jaxudrl.sweeps.grid import Grid, checked_seeds, default_record, describe_cell
 from jaxudrl.sweeps.jobs import Job, variables_of
 from jaxudrl.sweeps.manifest import Manifest, provenance
@@ -62,7 +62,7 @@ def sweep(
         One variable per metric, with dimensions `(*axes, seed, step)`.
     """
     grid, steps = Grid.of(axes), checks.whole("steps", steps, 0, MAX_STEPS)
-    tracing.require_builder(build, list(grid.axes))
+    vetting.require_builder(build, list(grid.axes))
     listed = checked_seeds(seeds)
     recorded = default_record(steps) if record is None else checked_record(record, steps)
     save_every = checks.real("save_every", save_every, strict=True)
@@ -77,7 +77,11 @@ def sweep(
         return ", ".join(describe_cell(grid.labels, cell)) or "the only point"
 
     slabs = list(grid.slabs())
-    programs = [tracing.prepare(build, slab, steps, locate) for slab in slabs]
+    programs = [vetting.prepare(build, slab, steps, locate) for slab in slabs]
+    if path is not None and any(program.calls_python for program in programs):
+        raise ValueError(
+            "A store cannot tell whether a Python callback has changed. Write it in JAX, or leave out path."
+        )
     experiment = Experiment(
         grid.labels, steps, recorded, variables_of(programs, list(grid.axes), len(recorded), states)
     )

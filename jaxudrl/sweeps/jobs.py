@@ -9,7 +9,7 @@ import numpy as np
 from jaxudrl.sweeps.grid import Slab, describe_cell
 from jaxudrl.sweeps.hardware import Layout
 from jaxudrl.sweeps.runner import Chunk, Progress
-from jaxudrl.sweeps.table import Table, Variable, is_state, state_name
+from jaxudrl.sweeps.table import Table, Variable, is_state
 from jaxudrl.sweeps.tracing import Program
 
 
@@ -27,8 +27,7 @@ def variables_of(programs: Sequence[Program], axes: Sequence[str], recorded: int
                     "Each needs a name that no axis of the sweep has."
                 )
             found.setdefault(name, []).append(Variable(("step", *dims), (recorded, *array.shape), array.dtype.name))
-        for path, array in program.state_shapes.items() if states else ():
-            name = state_name(path)
+        for name, array in program.state_shapes.items() if states else ():
             found.setdefault(name, []).append(Variable(_numbered(name, array.ndim), array.shape, array.dtype.name))
 
     variables = {}
@@ -39,6 +38,8 @@ def variables_of(programs: Sequence[Program], axes: Sequence[str], recorded: int
             )
         dtypes = [form.dtype for form in forms] + ["float32"] * (len(forms) < len(programs))
         dtype = np.result_type(*(d if d not in ("float16", "bfloat16") else "float32" for d in dtypes))
+        if dtype.kind == "c":
+            raise ValueError(f"{name} is complex, which netCDF cannot hold. Keep its real and imaginary parts.")
         variables[name] = forms[0]._replace(dtype=dtype.name)
     return variables
 
@@ -70,7 +71,10 @@ class Job:
         keep = np.isin(runs, self._fresh)
         if keep.any():
             self._fresh = self._fresh[~np.isin(self._fresh, runs)]
-            self._begun.append(replace(self._chunk(runs[keep]), step=step, state=[leaf[keep] for leaf in state]))
+            # A file forgets dtypes that are not NumPy's own, such as bfloat16.
+            pairs = zip(state, self.program.state_shapes.values(), strict=True)
+            leaves = [leaf[keep].view(shape.dtype) for leaf, shape in pairs]
+            self._begun.append(replace(self._chunk(runs[keep]), step=step, state=leaves))
 
     def put_back(self, chunk: Chunk) -> None:
         self._begun.appendleft(chunk.rows())
@@ -95,7 +99,7 @@ class Job:
         for name, values in zip(self.program.metric_shapes, metrics, strict=False):
             self.table.values[name][chunk.runs, row : row + values.shape[1]] = values
         if chunk.step == self.program.recipe.steps:
-            for name, leaf in zip(map(state_name, self.program.state_shapes), chunk.state, strict=True):
+            for name, leaf in zip(self.program.state_shapes, chunk.state, strict=True):
                 if name in self.table.values:
                     self.table.values[name][chunk.runs] = np.asarray(leaf)[: len(chunk.runs)]
         self.table.reached[chunk.runs] = chunk.step

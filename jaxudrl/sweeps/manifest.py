@@ -125,7 +125,9 @@ def differences(stored: Manifest, asked: Manifest) -> list[str]:
 
 
 def _program_differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
-    if before["program"] != now["program"]:
+    if before["names"] != now["names"]:
+        yield _change("the names of the metrics and the state", before["names"], now["names"])
+    elif before["program"] != now["program"]:
         alike = len(before["numbers"]) == len(now["numbers"])
         pairs = [pair for pair in zip(before["numbers"], now["numbers"], strict=False) if alike and pair[0] != pair[1]]
         yield _change("a number in the builder", *pairs[0]) if pairs else "the builder's code, sizes or options"

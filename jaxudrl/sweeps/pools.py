@@ -13,7 +13,7 @@ from jaxudrl import programs
 from jaxudrl.sweeps import hardware
 from jaxudrl.sweeps.hardware import Hardware, Layout
 from jaxudrl.sweeps.runner import Chunk, Progress, advance_chunk
-from jaxudrl.sweeps.tracing import Program, Recipe, retrace
+from jaxudrl.sweeps.tracing import Program, Recipe, trace
 
 
 class Pool(Protocol):
@@ -115,8 +115,7 @@ class _Turn:
         return progress._replace(chunk=progress.chunk.rows())
 
     def _trace(self) -> Program:
-        with jax.enable_x64(self.recipe.x64):
-            program = retrace(self.recipe)
+        _, _, program = trace(self.recipe)
         if program is None or json.dumps(program.fingerprint()) != self.fingerprint:
             raise ValueError(
                 "A Dask worker builds another experiment than this process does. Give the workers "

@@ -97,7 +97,7 @@ def advance_chunk(
     program: Program, layout: Layout, device: Any, chunk: Chunk, record: np.ndarray, seconds: float
 ) -> Progress:
     """Advance a chunk for about so many seconds, or to its end."""
-    with jax.enable_x64(program.recipe.x64):  # The caller may have set this for its own thread only.
+    with program.recipe.settings():
         key = ("sweep", program.digest, layout, device)
         compiled = programs.compile_once(key, lambda: _Compiled(program, layout, device))
         return _work(compiled, program, layout.width, device, chunk, record, seconds)
@@ -110,7 +110,7 @@ def _work(
     padded = np.minimum(np.arange(width), count - 1)
     seeds, closure, state = chunk.seeds[padded].astype(np.uint32), chunk.closure, list(chunk.state)
     if closure is None:
-        consts = jax.device_put(program.start.consts, device)
+        consts = jax.device_put(program.constants, device)
         closure, fresh = compiled.start(consts, chunk.points[padded].astype(program.recipe.dtype), seeds)
         state = fresh if chunk.step < 0 else [leaf[padded] for leaf in state]
 

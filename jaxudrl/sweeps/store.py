@@ -129,8 +129,11 @@ class Store:
         if not everything:
             self.save([])
         if len(seeds) > self._seeds_in_result:
-            # Encoded in memory, so that a full disk is an OSError and not a fault inside HDF5.
-            encoded = table.to_dataset(seeds, attrs).to_netcdf(engine="netcdf4")
+            try:  # In memory, so that a full disk is an OSError and not a fault inside HDF5.
+                encoded = table.to_dataset(seeds, attrs).to_netcdf(engine="netcdf4")
+            except BaseException:
+                self.save([])
+                raise
             self._write(self._result, lambda file: file.write(encoded))
         if everything and self._work.exists():
             for part in self._work.glob("*.npz"):  # The manifest goes last: the parts mean nothing without it.

@@ -5,7 +5,9 @@ from collections import namedtuple
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+from urllib.parse import quote, unquote
 
+import jax
 import numpy as np
 import xarray as xr
 
@@ -88,8 +90,10 @@ def is_state(name: str) -> bool:
     return name.partition(".")[0] == STATE
 
 
-def state_name(path: str) -> str:
-    return f"{STATE}.{path}" if path else STATE
+def state_name(path: Sequence[Any]) -> str:
+    """The variable for a leaf of the state. Keys are escaped, since netCDF forbids a slash."""
+    keys = (quote(jax.tree_util.keystr((key,), simple=True), safe="").replace(".", "%2E") for key in path)
+    return ".".join([STATE, *keys])
 
 
 def final_states(result: xr.Dataset) -> Any:
@@ -98,7 +102,8 @@ def final_states(result: xr.Dataset) -> Any:
     Fields are read as on the original state, such as `states.policy` or `states.counts`. Select
     first for one run's: `ju.final_states(result.sel(seed=0))`.
     """
-    leaves = [(str(name).split(".")[1:], array.values) for name, array in result.items() if is_state(str(name))]
+    names = [str(name) for name in result if is_state(str(name))]
+    leaves = [(list(map(unquote, name.split(".")[1:])), result[name].values) for name in names]
     if not leaves:
         raise ValueError("This result holds no states. Sweep with states=True.")
     return _nested(leaves)
@@ -109,8 +114,8 @@ def _nested(leaves: Sequence[tuple[list[str], np.ndarray]]) -> Any:
         return leaves[0][1]
     names = dict.fromkeys(path[0] for path, _ in leaves)
     fields = {name: _nested([(path[1:], leaf) for path, leaf in leaves if path[0] == name]) for name in names}
-    if all(name.isdigit() for name in fields):
-        return [fields[name] for name in sorted(fields, key=int)]
+    if all(name.isdecimal() and len(name) < 5 for name in fields):  # A sequence; entries without arrays are None.
+        return [fields.get(str(index)) for index in range(max(map(int, fields)) + 1)]
     try:
         return namedtuple("State", fields)(**fields)
     except ValueError:  # Keys of a dict that are not attribute names.
