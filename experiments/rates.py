@@ -31,12 +31,14 @@ for name, (build, bound) in families.items():
     record = np.geomspace(1, steps, 400).round()
     error = ju.sweep(build, {"epsilon": epsilons}, seeds=seeds, steps=steps, record=record).error
     found = ju.analysis.sample_complexity(error, error.epsilon, delta=0.1)
-    ju.plot.loglog(found.episodes, label=name, marker="o", markersize=3, ax=ax)
+    ju.plot.loglog(found.episodes, label=name, ax=ax)
     ax.vlines(epsilons, found.low, found.high, color="0.3", linewidth=1)
     if bound:
         curve = ju.analysis.bound(bound, epsilons, states=6, actions=2, horizon=4, gap=GAP)
         shifted = curve * float(found.episodes[-1] / curve[-1]) / 3  # The constant is ours to choose.
-        ju.plot.curves(shifted, label=curve.name, color="0.6", linestyle="--" if "gap" in bound else "-.", ax=ax)
+        ju.plot.curves(
+            shifted, label=curve.name, color="0.6", marker="", linestyle="--" if "gap" in bound else "-.", ax=ax
+        )
     line = ju.analysis.slope(found.episodes, "epsilon")
     print(f"{name}: slope {line.slope:.2f} [{line.low:.2f}, {line.high:.2f}], {int(found.censored.sum())} censored")
     print("  K:", found.episodes.values)

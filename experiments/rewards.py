@@ -23,7 +23,7 @@ for name, build in methods.items():
     worst = xr.concat([errors.isel(reward=slice(count)).max("reward") for count in counts], "rewards")
     found = ju.analysis.sample_complexity(worst.assign_coords(rewards=counts), EPSILON)
     cost = found[["episodes", "low", "high"]] * (found.rewards if "per reward" in name else 1)
-    ju.plot.loglog(cost.episodes, label=name, marker="o", ax=ax)
+    ju.plot.loglog(cost.episodes, label=name, ax=ax)
     ax.vlines(counts, cost.low, cost.high, color="0.3", linewidth=1)
     print(name, dict(zip(counts, cost.episodes.values.tolist(), strict=True)))
 ax.set(ylabel=f"episodes to a worst error of {EPSILON}")

@@ -83,11 +83,23 @@ def test_curves_draw_the_mean_and_its_band_on_the_given_axes():
 def test_quantiles_heat_maps_and_slopes():
     data = noisy_power_law(3)
     assert_allclose(ju.plot.quantiles(data).lines[0].get_ydata(), data[0].median("seed"))
-    assert_allclose(ju.plot.heatmap(data, "step", "trial").images[0].get_array(), data.mean("seed"))
+    assert_allclose(ju.plot.heatmap(data, "step", "trial").collections[0].get_array(), data.mean("seed"))
     assert (
         f"slope {float(ju.analysis.slope(data[0]).slope):.2f}"
         in ju.plot.loglog(data[0]).get_legend().get_texts()[0].get_text()
     )
+
+
+def test_curves_across_an_axis_say_their_step_and_take_its_spacing():
+    data = noisy_power_law(3).rename(trial="scale").isel(step=[-1])
+    ax = ju.plot.curves(data.assign_coords(scale=[0.01, 0.1, 1.0], step=[1000]))
+    assert (ax.get_xscale(), ax.get_ylabel()) == ("log", "error at step 1,000")
+    assert ju.plot.curves(data.assign_coords(scale=[1.0, 6.0, 11.0])).get_xscale() == "linear"
+
+
+def test_a_slope_says_when_it_leaves_points_out():
+    data = noisy_power_law()[0]
+    assert "7 of 10 points" in ju.plot.loglog(data.where(data.step < 200, 0)).get_legend().get_texts()[0].get_text()
 
 
 def test_a_policy_on_a_grid_points_the_right_way():

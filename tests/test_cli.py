@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from oracles import quiet_sweep
+from oracles import DATA, quiet_sweep
 
 import jaxudrl as ju
 from jaxudrl.cli import builders, catalogue, main
@@ -31,11 +31,12 @@ def cli(tmp_path, monkeypatch, capsys):
     (tmp_path / "mine.csv").write_text(CSV)
     (tmp_path / "study.py").write_text(SCRIPT)
 
-    def call(command, fails=False):
+    def call(command, fails=False, warns=False):
         code = main(shlex.split(command))
         out, err = capsys.readouterr()
         assert bool(code) == fails, err
-        return err if fails else out
+        assert ("warning" in err) == warns, err
+        return err if fails or warns else out
 
     return call
 
@@ -79,6 +80,14 @@ def test_frozen_lake_through_to_a_plot(cli, tmp_path, words, metric):
     means = pd.read_csv("lake.csv")[f"{metric}_mean"]
     assert means.iloc[-1] > means.iloc[0]
     assert (tmp_path / "lake.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_partial_result_says_so(cli):
+    stopped = shlex.quote(str(DATA / "format1/stopped"))
+    assert "UNFINISHED: 3 of 12" in cli(f"show {stopped}")
+    assert "UNFINISHED" in cli(f"plot {stopped} --x alpha --out a.png", warns=True)
+    assert "UNFINISHED" in cli(f"export {stopped} --out a.csv", warns=True)
+    assert "nothing to plot" in cli(f"plot {stopped} --at alpha=0.9 --at segments=diagonal --out a.png", fails=True)
 
 
 def test_a_builder_in_the_users_file(cli):

@@ -254,6 +254,7 @@ def test_planning_later_equals_planning_all_along(tmp_path, float64):
     assert_allclose(error.max(1), along.worst_error, atol=1e-12)
     counts = np.asarray(ju.explore.transition_counts(states.counts))
     assert_array_equal(ju.explore.plan(mdp, counts[1], rewards).policy, policy[1])
+    assert_array_equal(ju.explore.plan(mdp, counts[1], rewards[4]).policy, policy[1, 4])
     for number, reward in enumerate(rewards):
         q = oracles.optimistic_q(counts[1], H, (reward - reward.min()) / np.ptp(reward), lambda n, *_: H / sqrt(2 * n))
         assert_array_equal(policy[1, number], oracles.greedy(q))

@@ -85,7 +85,8 @@ xr.testing.assert_allclose(many, one)
 def test_default_records():
     assert quiet_sweep(counter, {"rate": [1.0]}, steps=500).sizes["step"] == 501
     long = quiet_sweep(counter, {"rate": [1.0]}, steps=10**6)
-    assert 200 < long.sizes["step"] < 400
+    assert 200 < long.sizes["step"] < 500
+    assert {500, 1000, 2500} < set(quiet_sweep(counter, {"rate": [1.0]}, steps=3001).step.values)
     assert_array_equal(long.x.squeeze(), long.step)
     assert long.step[[0, 1, -1]].values.tolist() == [0, 1, 10**6]
     assert quiet_sweep(counter, {"rate": [1.0]}, steps=0).x.shape == (1, 1, 1)
@@ -173,6 +174,8 @@ def test_a_planning_bonus_that_is_nan_shows_in_the_error():
 def test_float64(float64):
     result = quiet_sweep(counter, {"rate": [1 + 1e-12]}, steps=1)
     assert result.x.values.ravel().tolist() == [0, 1 + 1e-12]
+    narrow = ju.Algorithm(lambda _: np.float32(1), lambda _, x: x, lambda x: {"x": x})
+    assert (result.attrs["dtype"], quiet_sweep(lambda: narrow, steps=1).attrs["dtype"]) == ("float64", "float32")
 
 
 def test_nan_is_reported_with_its_coordinates():
@@ -247,7 +250,7 @@ def huge():
         (unseeded, {"axes": {"slip": [0.5]}}, "unseeded randomness"),
         (lambda n: ju.explore.uniform(ju.envs.chain(n)), {"axes": {"n": [3, 1]}}, "At n=1: states is 1"),
         (lambda n: ju.explore.uniform(ju.envs.chain(n)), {"axes": {"n": [3.0]}}, "with integers"),
-        (lambda drift: walk(1.0 if drift else 0.0), {"axes": DRIFTS}, "needs a concrete value"),
+        (lambda drift: walk(1.0 if drift else 0.0), {"axes": DRIFTS}, "needs a concrete value.*drift"),
         (walk, {"axes": {"drfit": [0.1]}}, "do not fit the builder"),
         (walk, {"axes": {"drift": 0.1}}, "must be a list"),
         (walk, {"axes": {"drift": []}}, "no values"),

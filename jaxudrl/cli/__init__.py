@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, so that `--help` is quick."""
 
+import re
 import shlex
 import sys
 import traceback
@@ -247,4 +248,5 @@ def _explanation(error: Exception, words: list[str]) -> str:
 
 
 def _complain(text: str) -> None:
-    print("jaxudrl:", *text.split(), file=sys.stderr)
+    """One line, without the colour codes that Gymnasium puts in its warnings."""
+    print("jaxudrl:", *re.sub(r"\x1b\[\d*m", "", text).split(), file=sys.stderr)

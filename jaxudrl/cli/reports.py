@@ -1,5 +1,6 @@
 """Summaries, plots and exports of a stored result."""
 
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -31,15 +32,22 @@ def selected(path: Path, choices: Sequence[str] | None) -> xr.Dataset:
 
 
 def _listed(labels: np.ndarray) -> str:
-    shown = [
-        f"{label:.6g}" if labels.dtype.kind == "f" else str(label)
-        for label in labels[[*range(min(len(labels), 9)), -1]]
-    ]
-    return (
-        ", ".join(shown[:-1])
-        if len(labels) <= 9
-        else f"{', '.join(shown[:3])}, ..., {shown[-1]} ({len(labels):,} values)"
-    )
+    def joined(some: np.ndarray) -> str:
+        return ", ".join(f"{label:.6g}" if labels.dtype.kind == "f" else str(label) for label in some)
+
+    if len(labels) < 10:
+        return joined(labels)
+    return f"{joined(labels[:3])}, ..., {joined(labels[-1:])} ({len(labels):,} values)"
+
+
+def _unfinished(result: xr.Dataset) -> str:
+    done = int((result.reached == result.attrs["steps"]).sum())
+    return f"UNFINISHED: {done:,} of {result.reached.size:,} runs are done. Repeat the sweep's command to go on."
+
+
+def _furthest(result: xr.Dataset) -> xr.Dataset:
+    """Of a partial result, each point's furthest runs. With all, seeds would drop out along a curve and bend it."""
+    return result.where(result.reached == result.reached.max("seed")) if "reached" in result.coords else result
 
 
 def _scalar_metrics(result: xr.Dataset) -> list[str]:
@@ -55,37 +63,38 @@ def summary(result: xr.Dataset) -> str:
     """What was run, and the mean of each metric at the last step."""
     lines = [f"{name}: {line}" for name in _ABOUT for line in result.attrs.get(name, "").splitlines()]
     lines += [f"{name}: {_listed(result[name].values)}" for name in result.coords if name in result.dims]
-    if "reached" in result.coords:
-        done = int((result.reached == result.attrs["steps"]).sum())
-        lines.append(f"UNFINISHED: {done:,} of {result.reached.size:,} runs are done. Repeat the command to go on.")
-    names = _scalar_metrics(result)
-    computed = (
-        result[names].notnull().to_dataarray().any([*(result[names].dims.keys() - {"step"}), "variable"])
-        if names
-        else None
-    )
-    if computed is None or not computed.any():
-        return "\n".join(lines)
-    last = result.isel(step=np.flatnonzero(computed)[-1:])
+    lines += [_unfinished(result)] if "reached" in result.coords else []
     table = pd.DataFrame()
-    for name in names:
-        found = _as_table(ju.analysis.mean_interval(last[name]))
-        table = table if len(table) else found.drop(columns=["mean", "low", "high", "seeds"])
+    for name in _scalar_metrics(result):
+        found = _as_table(ju.analysis.mean_interval(_at_last_step(_furthest(result)[name]))).query("seeds > 0")
         halves = [f" +/- {half:.2g}" if np.isfinite(half) else "" for half in found.high - found["mean"]]
-        table[name] = [f"{mean:.5g}{half}" for mean, half in zip(found["mean"], halves, strict=True)]
-    return "\n".join([*lines, "", "Means over seeds, with 95% intervals:", text.printed(table)])
+        found[name] = [f"{mean:.5g}{half}" for mean, half in zip(found["mean"], halves, strict=True)]
+        found = found.drop(columns=["mean", "low", "high"])
+        table = table.merge(found, "left") if len(table) else found
+    if len(table):
+        lines += ["", "Means over seeds, with 95% intervals:", text.printed(table)]
+    return "\n".join(lines)
+
+
+def _at_last_step(metric: xr.DataArray) -> xr.DataArray:
+    """At the last step that has any values."""
+    computed = metric.notnull().any([dim for dim in metric.dims if dim != "step"])
+    return metric.isel(step=np.flatnonzero(computed)[-1:] if computed.any() else [-1])
 
 
 def draw(result: xr.Dataset, metric: str | None, kind: str, x: str | None, y: str | None, out: Path) -> None:
     names = list(map(str, result))
     metric = metric or next(name for name in ("objective", "regret", "error", *names) if name in names)
-    data = result[checks.choice("metric", metric, names)]
+    data = _furthest(result)[checks.choice("metric", metric, names)]
     if checks.choice("kind", kind, ("curves", "quantiles", "loglog", "heatmap")) == "heatmap":
         ax = ju.plot.heatmap(data, x, y)
     elif y is not None:
         raise ValueError("--y is for --kind heatmap. To choose what a curve shows, use --metric.")
     else:
-        ax = getattr(ju.plot, kind)(data if x in (None, "step") else data.isel(step=[-1]), x)
+        ax = getattr(ju.plot, kind)(data if x in (None, "step") else _at_last_step(data), x)
+    if "reached" in result.coords:
+        warnings.warn(_unfinished(result), stacklevel=1)
+        ax.set_title("unfinished: the furthest runs only")
     ju.plot.save(ax, out)
 
 
@@ -101,3 +110,5 @@ def export(result: xr.Dataset, metrics: Sequence[str] | None, summarise: bool, o
         parts = {name: ju.analysis.mean_interval(result[name]) for name in names}
         data = xr.Dataset({f"{name}_{field}": array for name, part in parts.items() for field, array in part.items()})
     text.write_csv(_as_table(data), out)
+    if "reached" in result.coords:
+        warnings.warn(_unfinished(result), stacklevel=1)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxudrl import bonuses, lanes, programs
+from jaxudrl import bonuses, checks, lanes, programs
 from jaxudrl.algorithm import Algorithm, Metrics
 from jaxudrl.arrays import RunningSum
 from jaxudrl.bonuses import Bonus
@@ -46,7 +46,7 @@ def plan(mdp: MDP, counts: Any, rewards: Table | None = None, bonus: Bonus | Non
         mdp: the true MDP. Only the errors use its kernel.
         counts: an explorer's `state.counts`, or `[S, A, S']` integers. Leading axes, such as the
             seeds of `ju.final_states`, come back in the result.
-        rewards: `[R, S, A]` or `[R, H, S, A]`. Default: `mdp.reward`, without an R axis.
+        rewards: `[R, S, A]` or `[R, H, S, A]`. One `[S, A]` reward, and the default `mdp.reward`, give no R axis.
         bonus: by default UCB-Clip's, `sqrt(H² / (2 n))`. None plans on the plain estimate.
     """
     seen = _checked_counts(require_mdp(mdp), counts)
@@ -145,6 +145,8 @@ def _for_each_run(
     function: Callable[..., Any], mdp: MDP, rewards: Table | None, runs: Any, batch: tuple[int, ...]
 ) -> Any:
     kernel = Kernel.of(mdp.transition)
+    if rewards is not None and checks.numbers("rewards", rewards).ndim == 2:
+        mdp, rewards = mdp.replace(reward=rewards), None
     table = None if rewards is None else checked_rewards(mdp, rewards)
 
     def compute() -> Any:

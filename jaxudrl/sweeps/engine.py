@@ -20,6 +20,7 @@ from jaxudrl.sweeps.pools import ClusterPool, LocalPool, Pool
 from jaxudrl.sweeps.schedule import Scheduler
 from jaxudrl.sweeps.store import Saved, SaveError, Store
 from jaxudrl.sweeps.table import Experiment, Table
+from jaxudrl.sweeps.tracing import Program
 
 
 def sweep(
@@ -47,7 +48,7 @@ def sweep(
             dict, compiles once per value.
         seeds: a count or a list. Seed `n` is the run of `jax.random.key(n)`, at every point.
         steps: the number of iterations or episodes.
-        record: the steps at which metrics are taken. Default: all of up to 500, else about 300.
+        record: the steps at which metrics are taken. Default: all of up to 500, else a few hundred.
         path: a folder or a `.nc` file to save to. The same call then resumes, and one with more
             seeds computes only the new ones.
         states: also keep each run's final state, for `final_states`.
@@ -93,7 +94,7 @@ def sweep(
             hardware.choose_layout(program, len(slab.cells) * (len(wanted) if program.uses_seed else 1), pool.hardware)
             for program, slab in zip(programs, slabs, strict=True)
         ]
-        about = {**(attrs or {}), **provenance(pool.hardware.name, programs[0].recipe.dtype.name), "steps": steps}
+        about = {**(attrs or {}), **provenance(pool.hardware.name, _float_types(programs)), "steps": steps}
         store = None if path is None else Store(path)
         begun: list[Saved] = []
         if store is None:
@@ -122,6 +123,12 @@ def sweep(
     if nans := [text for job in jobs for text in job.describe_nans()]:
         warnings.warn("; ".join(nans) + ".", RuntimeWarning, stacklevel=2)
     return table.to_dataset(wanted, about)
+
+
+def _float_types(programs: Sequence[Program]) -> str:
+    """What the runs really compute in, which need not be JAX's default."""
+    shapes = (x for program in programs for x in (program.state_shapes | program.metric_shapes).values())
+    return ", ".join(sorted({x.dtype.name for x in shapes if x.dtype.kind == "f"})) or "integers"
 
 
 def _require_room(runs: int, bytes_per_run: int, copies: int) -> None:

@@ -143,7 +143,11 @@ def checked_seeds(seeds: int | Sequence[int]) -> range | np.ndarray:
 
 
 def default_record(steps: int) -> np.ndarray:
-    """Every step of a short run. Of a long one, enough for both a linear and a logarithmic plot."""
+    """Every step of a short run. Of a long one, round numbers for both a linear and a logarithmic plot."""
     if steps <= _EVERY_STEP_UP_TO:
         return np.arange(steps + 1, dtype=np.int32)
-    return np.unique(np.r_[np.linspace(0, steps, 201), np.geomspace(1, steps, 100)].round()).astype(np.int32)
+    decades = 10.0 ** np.arange(10)[:, None]
+    strides = (decades * [1, 2, 5]).ravel()
+    even = np.arange(0, steps, strides[strides >= steps / 400].min())
+    logarithmic = (decades * [1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 7, 8, 9]).round().ravel()
+    return np.unique(np.r_[even, logarithmic[logarithmic < steps], steps]).astype(np.int32)

@@ -87,7 +87,7 @@ class Program:
         return {
             "program": self.digest,
             "names": [*self.metric_shapes, *self.state_shapes],
-            "numbers": [str(x.val.item() if hasattr(x.val, "item") else x.val) for x in atoms if _is_scalar(x)],
+            "numbers": [str(np.asarray(x.val, x.aval.dtype)[()]) for x in atoms if _is_scalar(x)],
             "arrays": [[list(np.shape(array)), programs.array_digest(array)] for array in self.constants],
         }
 
@@ -129,10 +129,12 @@ def trace(recipe: Recipe) -> tuple[Any, survey.Survey, Program | None]:
         with recipe.settings():
             traced = jax.make_jaxpr(start)(*np.zeros(len(recipe.names), recipe.dtype), np.uint32(0))
     except _NEEDS_A_VALUE as error:
+        axes = f" If it is that of {' or '.join(recipe.names)}, give that axis as a dict {{label: value}}." * bool(
+            recipe.names
+        )
         raise ValueError(
-            "The builder needs a concrete value (for an `if`, a size or NumPy), but sweep traces it, with "
-            f"its float axes {list(recipe.names)} hidden. Use jax.numpy, or give the axis as a dict "
-            f"{{label: value}}, which compiles once per value. JAX said: {str(error).splitlines()[0]}"
+            "The builder or its algorithm needs a concrete value (for an `if`, a size or NumPy), but sweep traces them. "
+            f"Use jax.numpy, jnp.where and .at[...].set.{axes} JAX said: {str(error).splitlines()[0]}"
         ) from error
     if "parts" not in found:
         return traced, found["survey"], None

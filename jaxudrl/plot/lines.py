@@ -1,30 +1,24 @@
-"""Figures from a sweep's metrics. Each function draws on the `ax` it is given, or a new one, and returns it.
-
-Colours are Okabe and Ito's or viridis, which colour-blind readers can tell apart. Nothing needs
-LaTeX or a display, and labels that come from data are never read as mathtext.
-"""
+"""Curves over seeds: means, quantiles and fitted slopes."""
 
 import itertools
 import math
-import os
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
-import matplotlib.pyplot as plt
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.colors import LogNorm
 from matplotlib.ticker import LogLocator, MaxNLocator
 
 from jaxudrl import analysis
+from jaxudrl.plot.style import COLOURS, as_text, axes_or_new, title_of
 
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _DASHES = ("-", "--", "-.", ":")
 _MAX_CURVES = 256
 _LEGEND_ENTRIES = 12
+_LEGEND_INSIDE = 8
+_MARKED_POINTS = 12
 
 
 def curves(
@@ -62,8 +56,10 @@ def quantiles(
     **style: Any,
 ) -> Axes:
     """The median over seeds, with `bands` that hold these central shares of the seeds. Otherwise as `curves`."""
-    if "seed" not in analysis.require_metric(data).dims or not all(0 < share <= 1 for share in bands):
-        raise ValueError("Quantiles need a seed dimension, and bands between 0 and 1, such as (0.5, 0.9).")
+    if "seed" not in analysis.require_metric(data).dims:
+        raise ValueError("Quantiles are taken over seeds, and the data has no seed dimension. Use curves.")
+    if not all(0 < share <= 1 for share in bands):
+        raise ValueError(f"bands is {bands}; each must be between 0 and 1, such as (0.5, 0.9).")
     ax, x = _prepared(data, x, ax)
     for curve, look in _each_curve(data.astype(float), x, label, ax, style):
         (line,) = ax.plot(_positions(curve[x]), curve.median("seed"), **look)
@@ -94,112 +90,23 @@ def loglog(
         line = analysis.slope(fitted, x, confidence)
         text = f"slope {float(line.slope):z.2f}" if np.isfinite(line.slope) else "no slope"
         text += f" [{float(line.low):z.2f}, {float(line.high):z.2f}]" if np.isfinite(line.low) else ""
-        _mean_with_band(ax, curve, x, confidence, look | {"label": ": ".join(filter(None, [look["label"], text]))})
-        mean = fitted.mean("seed") if "seed" in fitted.dims else fitted
-        span = fitted[x].values[(mean > 0) & np.isfinite(mean)].astype(float)
+        text += f", {int(line.points)} of {fitted.sizes[x]} points" if line.points < fitted.sizes[x] else ""
+        mean = curve.mean("seed") if "seed" in curve.dims else curve
+        shown = (mean > 0) & np.isfinite(mean)
+        look["label"] = ": ".join(filter(None, [look["label"], text]))
+        _mean_with_band(ax, curve.where(shown), x, confidence, look)
+        span = fitted[x].values[shown.sel({x: slice(*fit)})].astype(float)
         ax.plot(
             span, np.exp(float(line.intercept)) * span ** float(line.slope), color="0.2", linestyle=":", linewidth=1
         )
     ax.set_xscale("log")
-    ax.set_yscale("log", nonpositive="mask")
+    ax.set_yscale("log")  # A band that reaches zero runs to the bottom.
     ax.xaxis.set_minor_locator(LogLocator(subs=(2, 5)))  # More would overlap when they are labelled.
     return _with_legend(ax)
 
 
-def heatmap(
-    data: xr.DataArray, x: str | None = None, y: str | None = None, *, log: bool = False, ax: Axes | None = None
-) -> Axes:
-    """The mean over seeds across two dimensions, one cell per value, at the last step unless `step` is one of them.
-
-    `log` puts the colours on a logarithmic scale.
-    """
-    data = analysis.require_metric(data).astype(float)
-    data = data.mean("seed") if "seed" in data.dims else data
-    data = data.squeeze([dim for dim, size in data.sizes.items() if size == 1 and dim not in (x, y)])
-    if "step" in data.dims and data.ndim > 2 and "step" not in (x, y):
-        data = data.isel(step=-1)
-    free = [str(dim) for dim in data.dims if dim not in (x, y)]
-    if data.ndim != 2 or len(free) != (x, y).count(None):
-        raise ValueError(
-            f"A heat map needs two dimensions, and the data has {list(data.dims)}. "
-            "Name x and y, and select a value of any other."
-        )
-    x, y = x or free.pop(), y or free.pop()
-    ax = _axes(ax)
-    image = ax.imshow(
-        data.transpose(y, x), origin="lower", aspect="auto", cmap="viridis", norm=LogNorm() if log else None
-    )
-    for axis, dim in ((ax.xaxis, x), (ax.yaxis, y)):
-        shown = range(0, data.sizes[dim], 1 if data[dim].dtype.kind in "OU" else math.ceil(data.sizes[dim] / 8))
-        axis.set_ticks(shown, [_text(data[dim].values[index]) for index in shown])
-        axis.set_label_text(_text(dim))
-    at_step = f" at step {int(data.step):,}" if "step" in data.coords and "step" not in data.dims else ""
-    ax.figure.colorbar(image, ax=ax, label=_name(data) + at_step)
-    return ax
-
-
-def grid_policy(
-    layout: Any, policy: Any, values: Any = None, *, goal: int | None = None, ax: Axes | None = None
-) -> Axes:
-    """Arrows for a policy on a gridworld, as long as each action is likely, over its values in colour.
-
-    Args:
-        layout: what the gridworld was made from.
-        policy: `[S, A]` probabilities or `[S]` actions. For one command, `policy[h - 1, g]`.
-        values: `[S]`.
-        goal: a state to mark with a star.
-        ax: where to draw.
-    """
-    from jaxudrl.envs.grid import ACTIONS, grid_map
-
-    grid, shares = grid_map(layout), np.asarray(policy)
-    (rows, columns), S = grid.positions.T, len(grid.positions)
-    if shares.shape not in ((S,), (S, len(ACTIONS))) or (values is not None and np.shape(values) != (S,)):
-        raise ValueError(
-            f"This grid needs a policy [{S}, 4] or [{S}], and values [{S}]. Select one step or command first."
-        )
-    shares = shares if shares.ndim == 2 else shares[:, None] == np.arange(len(ACTIONS))
-    ax, colours = _axes(ax), np.full(grid.cells.shape, np.nan)
-    colours[rows, columns] = 0 if values is None else values
-    # The light half of the colour map, so that black arrows show on all of it.
-    palette = mpl.colors.ListedColormap(mpl.colormaps["Blues"](np.linspace(0, 0.7, 256))).with_extremes(bad="0.25")
-    image = ax.imshow(colours, cmap=palette)
-    if values is not None:
-        ax.figure.colorbar(image, ax=ax, label="value")
-    for share, (down, right) in zip(shares.T, ACTIONS.values(), strict=True):
-        arrows = (columns, rows, 0.46 * share * right, 0.46 * share * down)
-        ax.quiver(*arrows, angles="xy", scale_units="xy", scale=1, units="xy", width=0.035, minlength=0)
-    for row, column in np.argwhere(np.isin(grid.cells, list("SGH"))):
-        ax.text(column - 0.42, row - 0.42, grid.cells[row, column], va="top", fontweight="bold")
-    if goal is not None:
-        ax.plot(columns[goal] + 0.3, rows[goal] - 0.3, marker="*", markersize=12, color=COLOURS[1])
-    ax.set(xticks=[], yticks=[])
-    return ax
-
-
-def save(ax: Any, path: str | os.PathLike[str]) -> None:
-    """Write the figure of `ax`, or a figure, as PNG, PDF or SVG, with fonts that journals accept."""
-    if Path(path).suffix.lower() not in (".png", ".pdf", ".svg"):
-        raise ValueError(f"{path} must end in .png, .pdf or .svg.")
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    with mpl.rc_context({"pdf.fonttype": 42}):
-        ax.figure.savefig(path, dpi=150, bbox_inches="tight")
-
-
-def _axes(ax: Axes | None) -> Axes:
-    return ax or plt.subplots(figsize=(5.2, 3.6), layout="constrained")[1]
-
-
-def _text(value: Any) -> str:
-    return f"{value:.4g}" if isinstance(value, float | np.floating) else str(value).replace("$", r"\$")
-
-
-def _name(data: xr.DataArray) -> str:
-    return _text(data.name or "").replace("_", " ")
-
-
 def _positions(coordinate: xr.DataArray) -> Any:
-    return coordinate.values if coordinate.dtype.kind in "fiu" else [_text(value) for value in coordinate.values]
+    return coordinate.values if coordinate.dtype.kind in "fiu" else [as_text(value) for value in coordinate.values]
 
 
 def _prepared(data: xr.DataArray, x: str | None, ax: Axes | None) -> tuple[Axes, str]:
@@ -213,12 +120,24 @@ def _prepared(data: xr.DataArray, x: str | None, ax: Axes | None) -> tuple[Axes,
         raise ValueError(
             f"That would be {count:,} curves; the limit is {_MAX_CURVES}. Select some values, or draw a heat map."
         )
-    ax = _axes(ax)
-    ax.set(xlabel=_text(x), ylabel=ax.get_ylabel() or _name(data))
+    title, ax = title_of(data), axes_or_new(ax)
+    ax.set(xlabel=as_text(x), ylabel=ax.get_ylabel() or title)
+    if x != "step" and _is_geometric(data[x].values):
+        ax.set_xscale("log")
+    if data[x].dtype.kind in "OU" and sum(map(len, data[x].values)) > 40:
+        ax.tick_params("x", labelrotation=20, labelsize="small")
     ax.spines[["top", "right"]].set_visible(False)
     if data[x].dtype.kind in "iu" and ax.get_xscale() == "linear":
         ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
     return ax, x
+
+
+def _is_geometric(values: np.ndarray) -> bool:
+    """Whether the values span a decade in about equal ratios, as 0.01, 0.03, 0.1 do."""
+    if values.dtype.kind not in "fiu" or len(values) < 3 or values.min() <= 0:
+        return False
+    gaps = np.diff(np.log10(np.sort(values)))
+    return bool(gaps.sum() >= 1 and gaps.max() < 1.5 * gaps.min())
 
 
 def _each_curve(
@@ -236,9 +155,14 @@ def _each_curve(
         turn, colour = divmod(drawn + number, len(COLOURS))
         look: dict[str, Any] = {"color": COLOURS[colour], "linestyle": _DASHES[turn % len(_DASHES)], "gid": "jaxudrl"}
         text = ", ".join(filter(None, [label, *names]))
-        if len(indices) > _LEGEND_ENTRIES:  # A ramp, with a few of its curves named.
+        varying = [(place, data.sizes[dim]) for dim, place in zip(others, index, strict=True) if data.sizes[dim] > 1]
+        if len(varying) == 2 and varying[0][1] <= len(COLOURS) and varying[1][1] <= len(_DASHES):
+            look |= {"color": COLOURS[varying[0][0]], "linestyle": _DASHES[varying[1][0]]}
+        elif len(indices) > _LEGEND_ENTRIES:  # A ramp, with a few of its curves named.
             look |= {"color": mpl.colormaps["viridis"](0.9 * number / (len(indices) - 1)), "linestyle": "-"}
             text = text if number in np.linspace(0, len(indices) - 1, 6).round() else ""
+        if x != "step" and data.sizes[x] <= _MARKED_POINTS:
+            look |= {"marker": "o", "markersize": 4}
         if not numeric or data.sizes[x] == 1:
             look |= {"marker": "o", "linestyle": "none"}
         # Matplotlib hides a label that begins with an underscore.
@@ -247,8 +171,8 @@ def _each_curve(
 
 
 def _coordinate(coordinate: xr.DataArray, place: int) -> str:
-    value = _text(coordinate.values[place])
-    return value if coordinate.dtype.kind in "OU" else f"{_text(coordinate.name)} = {value}"
+    value = as_text(coordinate.values[place])
+    return value if coordinate.dtype.kind in "OU" else f"{as_text(coordinate.name)} = {value}"
 
 
 def _mean_with_band(ax: Axes, curve: xr.DataArray, x: str, confidence: float, look: dict[str, Any]) -> None:
@@ -268,6 +192,7 @@ def _band(ax: Axes, line: Any, low: xr.DataArray, high: xr.DataArray) -> None:
 
 
 def _with_legend(ax: Axes) -> Axes:
-    if ax.get_legend_handles_labels()[1]:
-        ax.legend(frameon=False, fontsize="small")
+    if labels := ax.get_legend_handles_labels()[1]:
+        outside: dict[str, Any] = {"loc": "center left", "bbox_to_anchor": (1, 0.5)}
+        ax.legend(frameon=False, fontsize="small", **(outside if len(labels) > _LEGEND_INSIDE else {}))
     return ax

@@ -1,0 +1,88 @@
+"""Values as colours: across two axes of a sweep, or across a gridworld."""
+
+import math
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm
+
+from jaxudrl import analysis
+from jaxudrl.plot.style import COLOURS, as_text, axes_or_new, title_of
+
+
+def heatmap(
+    data: xr.DataArray, x: str | None = None, y: str | None = None, *, log: bool = False, ax: Axes | None = None
+) -> Axes:
+    """The mean over seeds across two dimensions, one cell per value, at the last step unless `step` is one of them.
+
+    `log` puts the colours on a logarithmic scale.
+    """
+    data = analysis.require_metric(data).astype(float)
+    data = data.mean("seed") if "seed" in data.dims else data
+    data = data.squeeze([dim for dim, size in data.sizes.items() if size == 1 and dim not in (x, y)])
+    if "step" in data.dims and data.ndim > 2 and "step" not in (x, y):
+        data = data.isel(step=-1)
+    free = [str(dim) for dim in data.dims if dim not in (x, y)]
+    if data.ndim != 2 or len(free) != (x, y).count(None):
+        raise ValueError(
+            f"A heat map needs two dimensions, and the data has {list(data.dims)}. "
+            "Name x and y, and select a value of any other."
+        )
+    x, y = x or free.pop(), y or free.pop()
+    title, ax = title_of(data), axes_or_new(ax)
+    # Recorded steps are unevenly spaced, so they keep their own scale. Other values get equal cells.
+    across, up = (data.step.values if dim == "step" else np.arange(data.sizes[dim]) for dim in (x, y))
+    norm = LogNorm() if log else None
+    mesh = ax.pcolormesh(
+        across, up, data.transpose(y, x), cmap="viridis", norm=norm, shading="nearest", rasterized=True
+    )
+    for axis, dim in ((ax.xaxis, x), (ax.yaxis, y)):
+        axis.set_label_text(as_text(dim))
+        if dim != "step":
+            shown = range(0, data.sizes[dim], 1 if data[dim].dtype.kind in "OU" else math.ceil(data.sizes[dim] / 8))
+            axis.set_ticks(shown, [as_text(data[dim].values[index]) for index in shown])
+    ax.figure.colorbar(mesh, ax=ax, label=title)
+    return ax
+
+
+def grid_policy(
+    layout: Any, policy: Any, values: Any = None, *, goal: int | None = None, ax: Axes | None = None
+) -> Axes:
+    """Arrows for a policy on a gridworld, as long as each action is likely, over its values in colour.
+
+    Args:
+        layout: what the gridworld was made from.
+        policy: `[S, A]` probabilities or `[S]` actions. For one command, `policy[h - 1, g]`.
+        values: `[S]`.
+        goal: a state to mark with a star.
+        ax: where to draw.
+    """
+    from jaxudrl.envs.grid import ACTIONS, grid_map
+
+    grid, shares = grid_map(layout), np.asarray(policy)
+    (rows, columns), S = grid.positions.T, len(grid.positions)
+    if shares.shape not in ((S,), (S, len(ACTIONS))) or (values is not None and np.shape(values) != (S,)):
+        raise ValueError(
+            f"This grid needs a policy [{S}, 4] or [{S}], and values [{S}]. Select one step or command first."
+        )
+    shares = shares if shares.ndim == 2 else shares[:, None] == np.arange(len(ACTIONS))
+    shares = shares * (grid.cells[rows, columns] != "H")[:, None]  # A hole is never left.
+    ax, colours = axes_or_new(ax), np.full(grid.cells.shape, np.nan)
+    colours[rows, columns] = 0 if values is None else values
+    # The light half of the colour map, so that black arrows show on all of it.
+    palette = mpl.colors.ListedColormap(mpl.colormaps["Blues"](np.linspace(0, 0.7, 256))).with_extremes(bad="0.25")
+    image = ax.imshow(colours, cmap=palette)
+    if values is not None:
+        ax.figure.colorbar(image, ax=ax, label="value")
+    for share, (down, right) in zip(shares.T, ACTIONS.values(), strict=True):
+        arrows = (columns, rows, 0.46 * share * right, 0.46 * share * down)
+        ax.quiver(*arrows, angles="xy", scale_units="xy", scale=1, units="xy", width=0.035, minlength=0)
+    for row, column in np.argwhere(np.isin(grid.cells, list("SGH"))):
+        ax.text(column - 0.42, row - 0.42, grid.cells[row, column], va="top", fontweight="bold")
+    if goal is not None:
+        ax.plot(columns[goal] + 0.3, rows[goal] - 0.3, marker="*", markersize=12, color=COLOURS[1])
+    ax.set(xticks=[], yticks=[])
+    return ax
