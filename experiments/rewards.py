@@ -8,7 +8,7 @@ import jaxudrl as ju
 
 args = options(__doc__)
 EPSILON, SCALE = 0.05, 0.1
-counts, seeds, steps = ([4], 4, 50) if args.quick else ([1, 4, 16, 64, 256], 128, 12_000)
+counts, seeds, steps = ([1, 4], 4, 1000) if args.quick else ([1, 4, 16, 64, 256], 128, 12_000)
 mdp = ju.envs.random_mdp(states=6, actions=3, horizon=4, concentration=0.3)
 rewards = np.random.default_rng(0).random((max(counts), 6, 3))
 record = np.geomspace(1, steps, 150).round()

@@ -97,8 +97,9 @@ def test_curves_across_an_axis_say_their_step_and_take_its_spacing():
     assert ju.plot.curves(data.assign_coords(scale=[1.0, 6.0, 11.0])).get_xscale() == "linear"
 
 
-def test_a_slope_says_when_it_leaves_points_out():
+def test_a_slope_says_when_it_leaves_points_out(tmp_path):
     data = noisy_power_law()[0]
+    ju.plot.save(ju.plot.loglog(0 * data), tmp_path / "empty.png")
     assert "7 of 10 points" in ju.plot.loglog(data.where(data.step < 200, 0)).get_legend().get_texts()[0].get_text()
 
 

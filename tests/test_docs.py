@@ -30,7 +30,9 @@ def slurm(monkeypatch):
 
     class Cluster(LocalCluster):
         def __init__(self, **_):
-            super().__init__(n_workers=0, processes=False, host="127.0.0.1", dashboard_address="127.0.0.1:0")
+            super().__init__(
+                n_workers=0, processes=False, protocol="tcp://", host="127.0.0.1", dashboard_address="127.0.0.1:0"
+            )
 
         def scale(self, jobs):
             super().scale(1)

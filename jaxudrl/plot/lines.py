@@ -99,6 +99,9 @@ def loglog(
         ax.plot(
             span, np.exp(float(line.intercept)) * span ** float(line.slope), color="0.2", linestyle=":", linewidth=1
         )
+    if not np.isfinite(ax.dataLim.y1):  # No point to show. Matplotlib needs positive limits all the same.
+        ax.set_xlim(1, 10, auto=True)
+        ax.set_ylim(1, 10, auto=True)
     ax.set_xscale("log")
     ax.set_yscale("log")  # A band that reaches zero runs to the bottom.
     ax.xaxis.set_minor_locator(LogLocator(subs=(2, 5)))  # More would overlap when they are labelled.

@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.sharding import SingleDeviceSharding
 
 from jaxudrl import lanes, programs
 from jaxudrl.sweeps.hardware import Layout
@@ -80,9 +79,11 @@ class _Compiled:
             results = _batched(one_run, [*closure, seeds, *state], marks, wanted, layout)
             return results[: len(state)], results[len(state) :]
 
+        on_device = jax.device_put(0, device).sharding
+
         def lowered(function: Callable[..., Any], *args: Any) -> Any:
-            placed = _abstract(args, SingleDeviceSharding(device))
-            return jax.jit(function, out_shardings=SingleDeviceSharding(device)).lower(*placed)
+            placed = _abstract(args, on_device)
+            return jax.jit(function, out_shardings=on_device).lower(*placed)
 
         seeds = np.zeros(layout.width, np.uint32)
         consts = [var.aval for var in program.start.jaxpr.constvars]

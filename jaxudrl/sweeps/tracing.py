@@ -133,7 +133,7 @@ def trace(recipe: Recipe) -> tuple[Any, survey.Survey, Program | None]:
             recipe.names
         )
         raise ValueError(
-            "The builder or its algorithm needs a concrete value (for an `if`, a size or NumPy), but sweep traces them. "
+            "The builder or its algorithm needs a concrete value (for an `if`, a size or NumPy), but is traced. "
             f"Use jax.numpy, jnp.where and .at[...].set.{axes} JAX said: {str(error).splitlines()[0]}"
         ) from error
     if "parts" not in found:
