@@ -1,6 +1,7 @@
 """Optimistic learners that see their reward: UCBVI, one UCBVI per reward, and multi-objective UCBVI."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -92,22 +93,18 @@ def per_reward(mdp: MDP, rewards: Table, bonus: Bonus, *, ties: str = "first") -
     targets = Target.of_each(world, checked_rewards(mdp, rewards), mdp.horizon)
     R = len(targets.low)
 
-    def each(call: Callable[..., object], *args: object) -> object:
-        def one(target: Target, number: Array, *args: object) -> object:
-            return call(_ucbvi(world, target, bonus, ties), number, *args)
+    learner = partial(_ucbvi, world, bonus=bonus, ties=ties)
 
-        return lanes.vmap(one, targets, jnp.arange(R), *args)
+    def init(key: Array) -> UcbviState:
+        return lanes.vmap(lambda target, number: learner(target).init(fold_in(key, number)), targets, jnp.arange(R))
 
-    def init(key: Array) -> object:
-        return each(lambda learner, number: learner.init(fold_in(key, number)))
-
-    def step(key: Array, states: UcbviState) -> object:
-        def one(learner: Algorithm, number: Array, state: UcbviState) -> UcbviState:
+    def step(key: Array, states: UcbviState) -> UcbviState:
+        def one(target: Target, number: Array, state: UcbviState) -> UcbviState:
             # All rewards share one table of successors, which is then cheaper to read.
             shared = state.counts._replace(successors=world.kernel.successors)
-            return learner.step(fold_in(key, number), state._replace(counts=shared))
+            return learner(target).step(fold_in(key, number), state._replace(counts=shared))
 
-        return each(one, states)
+        return lanes.vmap(one, targets, jnp.arange(R), states)
 
     def metrics(states: UcbviState) -> Metrics:
         mixture = states.regret.mean(states.episodes, states.error)

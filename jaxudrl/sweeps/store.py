@@ -74,7 +74,8 @@ class Store:
     def open(self, asked: Manifest) -> tuple[Table, list[Saved]]:
         """The table with all that is stored in it. It has the stored seeds, then the new ones."""
         result, stated = self._read_result(), self._read_manifest()
-        stored = [manifest for manifest in (stated, result and Manifest.from_dataset(result)) if manifest]
+        stored = [stated] if stated else []
+        stored += [] if result is None else [Manifest.from_dataset(result)]
         for manifest in stored:
             if changes := differences(manifest, asked):
                 raise StoreError(
