@@ -26,5 +26,5 @@ for name, build in methods.items():
     ju.plot.loglog(cost.episodes, label=name, ax=ax)
     ax.vlines(counts, cost.low, cost.high, color="0.3", linewidth=1)
     print(name, dict(zip(counts, cost.episodes.values.tolist(), strict=True)))
-ax.set(ylabel=f"episodes to a worst error of {EPSILON}")
+ax.set(ylabel=f"episodes to a worst error of {EPSILON}", ylim=(10, 10**6))
 ju.plot.save(ax, args.out / "rewards.png")

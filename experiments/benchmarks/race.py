@@ -7,14 +7,25 @@ import rival_numba
 from timing import device_factor, timed
 from workloads import OTHER_SIZES, RACE
 
+ENOUGH_SEEDS = 64
 ROWS = {"race": list(RACE), "sizes": list(OTHER_SIZES)}
 
 
 def agree(ours, theirs):
     """Paired by run, so that a spread over swept values does not hide a difference."""
     difference = ours[:: len(ours) // len(theirs)][: len(theirs)] - theirs
-    slack = 1e-4 if len(theirs) > 4 else 1e-2  # So few runs say little about their own spread.
-    return abs(difference.mean()) <= 5 * difference.std() / np.sqrt(len(theirs)) + slack * abs(theirs.mean())
+    return abs(difference.mean()) <= 5 * difference.std() / np.sqrt(len(theirs)) + 1e-4 * abs(theirs.mean())
+
+
+def all_agree(work, ours, others):
+    if work.axes:
+        return all(agree(ours, theirs) for theirs in others)
+    # A few runs say little about their own spread, so every side is compared with a larger sample.
+    many = ours if len(ours) >= ENOUGH_SEEDS else work.ours(seeds=ENOUGH_SEEDS).astype(float)
+    return all(
+        abs(side.mean() - many.mean()) <= 5 * many.std() * (1 / len(side) + 1 / len(many)) ** 0.5 + 1e-4 * many.mean()
+        for side in (ours, *others)
+    )
 
 
 def row(name):
@@ -39,5 +50,5 @@ def row(name):
         "Numba": micro["Numba"],
         "against plain JAX": micro["plain JAX"] / micro["ours"],
         "against the faster": min(micro["plain JAX"], micro["Numba"]) / micro["ours"],
-        "agrees with both and float64": "yes" if all(agree(ours, x) for x in (*results.values(), precise)) else "WRONG",
+        "agrees with both and float64": "yes" if all_agree(work, ours, [*results.values(), precise]) else "WRONG",
     }

@@ -43,7 +43,7 @@ def time_in_seeds():
 
 
 def saving():
-    call, plain, saved = {"seeds": 2048 * device_factor(), "steps": 50_000}, [], []
+    call, plain, saved = {"seeds": 2048 * device_factor(), "steps": 250_000}, [], []
     sweep(ucbvi, **call | {"steps": 1})
     with TemporaryDirectory() as folder:
         for turn in range(3):

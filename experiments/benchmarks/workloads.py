@@ -26,7 +26,7 @@ class Workload(NamedTuple):
 
 
 def grid(side, slip):
-    return np.asarray(ju.envs.gridworld(side, slip=slip).transition)[:, [1, 3, 2, 0]]
+    return np.asarray(ju.envs.gridworld(side, slip=slip).transition)[:, [1, 3, 2, 0]].copy()
 
 
 def dense(states, actions, seed=0):
