@@ -115,7 +115,7 @@ def _loop(algorithm: Algorithm, key: Array, steps: int, recorded: np.ndarray) ->
     # One scan of fixed length, since a loop with traced bounds has no reverse-mode gradient.
     state = first_state(algorithm, key)
     first = measure(algorithm, state)
-    due = jnp.asarray(np.append(recorded, -1), jnp.int32)
+    due = jnp.asarray(np.pad(recorded, (0, 1), constant_values=-1), jnp.int32)
     # A step that is not due writes to the next free row, and is overwritten. Hence one spare row.
     table = jax.tree.map(lambda x: jnp.broadcast_to(x, (len(due), *x.shape)), first)
 
