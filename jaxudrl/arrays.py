@@ -65,7 +65,8 @@ def _sum_of_terms(term: Callable[[Any], Array], count: int) -> Array:
     return lax.fori_loop(0, rounds, lambda i, result: stretch(result, 1 + spare + i * _STRETCH, _STRETCH), start)
 
 
-def _entry(x: Array, index: Any) -> Array:
+def entry(x: Array, index: Any) -> Array:
+    """`x[index]` for one non-negative index, which may be traced."""
     if isinstance(index, int):
         return lax.index_in_dim(x, index, 0, keepdims=False)
     return lax.dynamic_index_in_dim(x, index, 0, keepdims=False, allow_negative_indices=False)
@@ -74,7 +75,7 @@ def _entry(x: Array, index: Any) -> Array:
 @jax.jit
 def inner(weights: Array, values: Array) -> Array:
     """Sum `weights * values` over the first axis, broadcasting the others. Weights may be integers."""
-    return _sum_of_terms(lambda k: _entry(weights, k).astype(values.dtype) * _entry(values, k), len(values))
+    return _sum_of_terms(lambda k: entry(weights, k).astype(values.dtype) * entry(values, k), len(values))
 
 
 @jax.jit
@@ -86,7 +87,7 @@ def jaxudrl_vector_matrix(vector: Array, matrix: Array) -> Array:
 @jax.jit
 def inner_rows(weights: Array, table: Array, index: Array) -> Array:
     """`inner(weights, rows(table, index))`. Each gather has one user, so it fuses into the sum."""
-    return _sum_of_terms(lambda k: _entry(weights, k) * rows(table, _entry(index, k)), len(index))
+    return _sum_of_terms(lambda k: entry(weights, k) * rows(table, entry(index, k)), len(index))
 
 
 def trailing(x: Array, ndim: int) -> Array:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxudrl.arrays import inner, inner_rows, keep_positive, largest, rows, stored, total
+from jaxudrl.arrays import entry, inner, inner_rows, keep_positive, largest, lookup, stored, total
 from jaxudrl.kernel import Kernel
 
 
@@ -22,14 +22,12 @@ def by_step(table: Array) -> Array:
 
 def at_step(table: Array, step: Array | int) -> Array:
     """One step's entry of a `[1 or H, ...]` table."""
-    return (
-        table[0] if len(table) == 1 else lax.dynamic_index_in_dim(table, step, 0, False, allow_negative_indices=False)
-    )
+    return entry(table, 0 if len(table) == 1 else step)
 
 
-def put_step(table: Array, entry: Array, step: Array | int) -> Array:
+def put_step(table: Array, value: Array, step: Array | int) -> Array:
     """Replace one step's entry of an `[H, ...]` table, in place where XLA can."""
-    return lax.dynamic_update_index_in_dim(table, entry, step, 0, allow_negative_indices=False)
+    return lax.dynamic_update_index_in_dim(table, value, step, 0, allow_negative_indices=False)
 
 
 @partial(jax.jit, static_argnames="horizon")
@@ -127,7 +125,7 @@ def pick(table: Array, actions: Array) -> Array:
     """The entry of an `[A, S]` table at each state's action."""
     A, S = table.shape
     if A > 16:
-        return rows(table.reshape(-1), actions * S + jnp.arange(S))
+        return lookup(table, actions * S + jnp.arange(S))
     picked = table[0]
     for action in range(1, A):  # Selects fuse and vectorise; a gather does neither.
         picked = jnp.where(actions == action, table[action], picked)

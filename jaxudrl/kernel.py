@@ -123,10 +123,6 @@ class Kernel(NamedTuple):
         _, A, S = self.successors.shape
         return lookup(self.successors, (slot * A + (action if A > 1 else 0)) * S + state)
 
-    def row_sums(self) -> Array:
-        """Each pair's total weight, `[A, S]`."""
-        return total(self.weights)
-
     def dense(self) -> Array:
         """The weights as `[S, A, S']`."""
         if self.successors is None:
