@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxudrl import checks, programs, survey
+from jaxudrl import checks, compiler, survey
 from jaxudrl.keys import as_key, fold_in
 
 MAX_STEPS = checks.MAX_COUNT - 1
@@ -108,7 +108,7 @@ def run(algorithm: Algorithm, key: Array, steps: int, record: Sequence[int] | No
     if record is None:
         checks.size("Each metric, with every step recorded (pass record),", (steps + 1,))
     recorded = np.arange(steps + 1, dtype=np.int32) if record is None else checked_record(record, steps)
-    return programs.call(lambda key: _loop(algorithm, key, steps, recorded), as_key(key))
+    return compiler.call(lambda key: _loop(algorithm, key, steps, recorded), as_key(key))
 
 
 def _loop(algorithm: Algorithm, key: Array, steps: int, recorded: np.ndarray) -> tuple[State, Metrics]:

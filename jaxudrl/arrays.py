@@ -6,13 +6,16 @@ out term by term. Writing it out also fixes the order of rounding, whatever the 
 
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+Arrays = TypeVar("Arrays")
+
 SHORT_AXIS = 64  # Longer sums are not written out: they would take too long to compile.
+VECTOR = 16  # float32 lanes of the widest CPU vectors.
 _STREAMS = 10
 _STRETCH = 30
 
@@ -20,9 +23,14 @@ _STRETCH = 30
 einsum = partial(jnp.einsum, precision=lax.Precision.HIGHEST)
 
 
-def stored(x: Array) -> Array:
+def stored(x: Arrays) -> Arrays:
     """Compute `x` once, into memory. XLA would otherwise repeat the work inside each of its users."""
     return lax.optimization_barrier(x)
+
+
+def stored_flat(x: Array) -> Array:
+    """`stored`, in one loop over all entries. Short rows would each end in a part that fills no vector."""
+    return stored(x.ravel()).reshape(x.shape)
 
 
 def _slices(x: Array, axis: int) -> list[Array]:
@@ -79,9 +87,19 @@ def inner(weights: Array, values: Array) -> Array:
 
 
 @jax.jit
-def jaxudrl_vector_matrix(vector: Array, matrix: Array) -> Array:
-    """`vector @ matrix`. `lanes` knows it by name, and makes one matrix product of many that share a float matrix."""
-    return inner(matrix, vector[:, None])
+def jaxudrl_by_layout(alone: Array, in_lanes: Array) -> Array:
+    """One of two equal results: `lanes`, which knows this name, takes the second. The other is never computed."""
+    return jnp.copy(alone)  # JAX would skip a call that only hands back its argument.
+
+
+def stored_alone(x: Arrays) -> Arrays:
+    """`stored`, except in lanes, which vectorise any fused loop."""
+    return jax.tree.map(jaxudrl_by_layout, stored(x), x)
+
+
+def whole_vectors(length: int) -> int:
+    """A length rounded up to whole CPU vectors. A loop's last few entries can otherwise cost as much as the rest."""
+    return -(-length // VECTOR) * VECTOR
 
 
 @jax.jit
@@ -102,14 +120,16 @@ def rows(table: Array, index: Any) -> Array:
 
 def lookup(table: Array, index: Array) -> Array:
     """Entries of `table` at flat indices known to be in range."""
-    return rows(table.reshape(-1), index)
+    return rows(stored(table.reshape(-1)), index)
 
 
 def tally(table: Array, index: Array, amount: Array | int = 1) -> Array:
     """Add to an integer table at flat indices known to be in range, which may repeat."""
-    flat = table.reshape(-1).at[stored(index)]
-    amount = stored(amount) if isinstance(amount, Array) and amount.ndim else amount
-    return flat.add(amount, mode="promise_in_bounds", wrap_negative_indices=False).reshape(table.shape)
+    # Computed in their own shapes, then handed over in the scatter's. XLA would otherwise copy them into those.
+    index, amount = stored((index, jnp.broadcast_to(jnp.asarray(amount, table.dtype), index.shape)))
+    column, amount = stored((index.reshape(-1, 1), amount.ravel()))
+    numbers = lax.ScatterDimensionNumbers((), (0,), (0,))
+    return lax.scatter_add(table.ravel(), column, amount, numbers, mode="promise_in_bounds").reshape(table.shape)
 
 
 def ratio(numerator: Array, denominator: Array) -> Array:
@@ -122,7 +142,9 @@ def ratio(numerator: Array, denominator: Array) -> Array:
 def normalise(weights: Array, axis: int) -> Array:
     """Scale `weights` to sum to one along `axis`; uniform where they are all zero."""
     mass = jnp.expand_dims(total(weights, axis), axis)
-    return jnp.where(mass == 0, 1 / weights.shape[axis], weights / jnp.where(mass == 0, 1, mass))
+    # With no select on the rows' own entries, it vectorises even if they are short and come last.
+    filling, mass = stored_alone(((mass == 0).astype(weights.dtype), jnp.where(mass == 0, weights.shape[axis], mass)))
+    return stored_alone((weights + filling) / mass)
 
 
 @normalise.defjvp

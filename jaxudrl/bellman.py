@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxudrl.arrays import entry, inner, inner_rows, keep_positive, largest, lookup, stored, total
+from jaxudrl.arrays import jaxudrl_by_layout as by_layout
 from jaxudrl.kernel import Kernel
 
 
@@ -22,7 +23,7 @@ def by_step(table: Array) -> Array:
 
 def at_step(table: Array, step: Array | int) -> Array:
     """One step's entry of a `[1 or H, ...]` table."""
-    return entry(table, 0 if len(table) == 1 else step)
+    return entry(table, 0 if len(table) == 1 else jnp.int32(step))
 
 
 def put_step(table: Array, value: Array, step: Array | int) -> Array:
@@ -95,30 +96,36 @@ def optimal(kernel: Kernel, reward: Array, horizon: int) -> tuple[Array, Array, 
     return values, q, gaps(values, q, magnitude)
 
 
-@partial(jax.jit, static_argnames="batched")
-def shortfall(kernel: Kernel, initial: Array, gaps: Array, actions: Array, batched: bool = False) -> Array:
-    """`V* - V` at the initial distribution for `[H, S]` actions, which may be one of a `batched` many.
+@jax.jit
+def shortfall(kernel: Kernel, by_row: Array | None, initial: Array, gaps: Array, actions: Array) -> Array:
+    """`V* - V` at the initial distribution for `[H, S]` actions. `by_row` is the kernel's.
 
     It is the expected sum of the gaps along the way. Unlike a difference of two values, that
     is exactly zero for an optimal policy, so rounding does not pile up in the regret.
     """
-    S, matrix = kernel.n_states, kernel.by_row
-    last = pick(gaps[-1], actions[-1])
-    if matrix is None or batched:
+    S, last, steps = (
+        kernel.n_states,
+        pick(at_step(gaps, len(gaps) - 1), at_step(actions, len(gaps) - 1)),
+        jnp.arange(len(gaps) - 1),
+    )
 
-        def back(loss: Array, inputs: tuple[Array, Array]) -> tuple[Array, None]:
-            gap, rule = inputs
-            return pick(stored(gap + kernel.expect(loss)), rule), None
+    def back(loss: Array, step: Array) -> tuple[Array, None]:
+        return pick(stored(entry(gaps, step) + kernel.expect(loss)), entry(actions, step)), None
 
-        return (initial * lax.scan(back, last, (gaps[:-1], actions[:-1]), reverse=True)[0]).sum()
+    # For many policies at once this is a matrix product.
+    going_back = (initial * lax.scan(back, last, steps, reverse=True)[0]).sum()
+    if by_row is None:
+        return going_back
 
-    # Going forward reads only the rows of the chosen actions.
-    def forth(carry: tuple[Array, Array], inputs: tuple[Array, Array]) -> tuple[tuple[Array, Array], None]:
-        (mass, loss), (gap, rule) = carry, inputs
-        return (inner_rows(mass, matrix, stored(rule * S + jnp.arange(S))), loss + mass * pick(gap, rule)), None
+    # For one, going forward reads only the rows of the chosen actions.
+    def forth(carry: tuple[Array, Array], step: Array) -> tuple[tuple[Array, Array], None]:
+        (mass, loss), rule = carry, entry(actions, step)
+        loss += mass[:S] * pick(entry(gaps, step), rule)
+        return (inner_rows(mass, by_row, stored(rule * S + jnp.arange(S))), loss), None
 
-    (mass, loss), _ = lax.scan(forth, (initial, jnp.zeros_like(initial)), (gaps[:-1], actions[:-1]))
-    return (loss + mass * last).sum()
+    first = jnp.pad(initial, (0, by_row.shape[1] - S)), jnp.zeros_like(initial)
+    (mass, loss), _ = lax.scan(forth, first, steps)
+    return by_layout((loss + mass[:S] * last).sum(), going_back)
 
 
 def pick(table: Array, actions: Array) -> Array:

@@ -11,10 +11,9 @@ import numpy as np
 from jax import Array
 
 from jaxudrl import checks, survey
-from jaxudrl.arrays import einsum, inner, inner_rows, lookup, rows, stored, total, trailing
-from jaxudrl.arrays import jaxudrl_vector_matrix as vector_matrix
+from jaxudrl.arrays import einsum, inner, inner_rows, lookup, rows, stored, total, trailing, whole_vectors
+from jaxudrl.arrays import jaxudrl_by_layout as by_layout
 
-_READ_WHOLE = 2**14  # Entries up to which evaluating a policy on the whole kernel beats picking its rows.
 _ALWAYS_DENSE = 6  # With so few states, looking successors up costs more than it saves.
 
 
@@ -32,8 +31,7 @@ class Kernel(NamedTuple):
     weights: Array  # [K, A, S]
     successors: Array | None = None  # [K, A or 1, S] states; None if slot k is state k.
     incoming: "Incoming | None" = None  # For a sparse kernel of probabilities.
-    columns: Array | None = None  # [S', A * S]: a dense one, as a matrix product wants it,
-    by_row: Array | None = None  # [A * S, S']: and if it is large, with each row in one piece.
+    padded: Array | None = None  # [S', A * S and more]: for dense counts, the table that holds `weights`.
 
     @staticmethod
     def of(transition: Array) -> "Kernel":
@@ -44,9 +42,7 @@ class Kernel(NamedTuple):
         checks.entries("transition", table[..., 0], table[..., 0] >= 0, "a probability cannot be negative")
         support = survey.support(transition) if S > _ALWAYS_DENSE else None
         if support is None or support.sum(-1).max() > S // 2:
-            weights = table.transpose(2, 1, 0)
-            by_row = table.swapaxes(0, 1).reshape(A * S, S) if table.size > _READ_WHOLE else None
-            return jax.tree.map(checks.constant, Kernel(weights, columns=weights.reshape(S, A * S), by_row=by_row))
+            return Kernel(checks.constant(table.transpose(2, 1, 0)))
 
         by_pair = support.transpose(1, 0, 2)
         by_state = by_pair.any(0, keepdims=True)
@@ -81,9 +77,12 @@ class Kernel(NamedTuple):
         if self.successors is not None:
             return inner(trailing(self.weights, values.ndim + 2), rows(values, self.successors))
         K, A, S = self.weights.shape
-        matrix = self.weights.reshape(K, A * S) if self.columns is None else self.columns
-        product = vector_matrix(values, matrix) if values.ndim == 1 else einsum("kp,k...->p...", matrix, values)
-        return product.reshape(A, S, *values.shape[1:])
+        if self.padded is None:
+            return einsum("kp,k...->p...", self.weights.reshape(K, A * S), values).reshape(A, S, *values.shape[1:])
+        # Tied to the values, or XLA would move a float copy of the counts out of the loop, and crowd the cache.
+        counts, values = stored((self.padded, trailing(values, 2)))
+        # Counts decide actions, so their sums are written out: they round alike in every layout.
+        return by_layout(stored(inner(counts, values))[: A * S], inner(counts[:, : A * S], values)).reshape(A, S)
 
     @jax.jit
     def expect_and_mix(self, values: Array, policy: Array, mass: Array) -> tuple[Array, Array]:
@@ -111,6 +110,13 @@ class Kernel(NamedTuple):
         # Gathered by target, because a float scatter is not reproducible on a GPU.
         by_pair = stored(mass).reshape(-1, *mass.shape[2:])
         return inner_rows(trailing(self.incoming.weights.T, mass.ndim), by_pair, self.incoming.pairs.T)
+
+    def by_row(self) -> Array | None:
+        """A dense kernel as `[A * S, S' and more]`, with each row in one piece."""
+        if self.successors is not None:
+            return None
+        S = self.n_states
+        return jnp.pad(self.weights.reshape(S, -1).T, ((0, 0), (0, whole_vectors(S) - S)))
 
     def possible(self) -> "Kernel":
         """Ones in place of the positive weights, so that reachability cannot underflow."""

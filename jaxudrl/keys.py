@@ -58,4 +58,20 @@ def uniform(key: Array, shape: tuple[int, ...], dtype: Any) -> Array:
     left, right = _threefry(as_key(key), lax.iota(jnp.uint32, math.prod(shape)).reshape(shape))
     if np.dtype(dtype) == np.float64:
         return stored((left.astype(dtype) * 2**21 + (right >> 11).astype(dtype)) * 2.0**-53)
-    return stored(((left ^ right) >> 8).astype(jnp.int32).astype(dtype) * 2.0**-24)
+    return stored(_fraction(left ^ right, dtype))
+
+
+@partial(jax.jit, static_argnums=(1, 2))
+def uniform_pair(key: Array, shape: tuple[int, ...], dtype: Any) -> tuple[Array, Array]:
+    """Two independent arrays of uniform numbers. In float32 each takes one word of a block, at half the cost."""
+    if np.dtype(dtype) == np.float64:
+        first, second = uniform(key, (2, *shape), dtype)
+        return first, second
+    words = _threefry(as_key(key), lax.iota(jnp.uint32, math.prod(shape)).reshape(shape))
+    # As one complex array, since XLA would run the generator again for a second output.
+    both = stored(lax.complex(*(_fraction(word, dtype) for word in words)))
+    return stored((both.real, both.imag))
+
+
+def _fraction(word: Array, dtype: Any) -> Array:
+    return (word >> 8).astype(jnp.int32).astype(dtype) * 2.0**-24

@@ -60,13 +60,31 @@ def evaluate(program: Any, consts: Sequence[Any], args: Sequence[Any], lanes: in
     def read(atom: Any) -> Any:
         return atom.val if isinstance(atom, Literal) else values[atom]
 
-    for eqn in jaxpr.eqns:
+    for eqn in _needed(jaxpr):
+        if _is_choice(eqn):
+            values[eqn.outvars[0]] = read(eqn.invars[1])
+            continue
         operands = [read(atom) for atom in eqn.invars]
         call = _Call(eqn, operands, _are_batched(operands, eqn.invars), lanes)
         with eqn.ctx.manager:
             result = _RULES.get(eqn.primitive.name, _by_vmap)(call) if any(call.batched) else call.bind(*operands)
         values.update(zip(eqn.outvars, result if eqn.primitive.multiple_results else [result], strict=True))
     return [read(atom) for atom in jaxpr.outvars]
+
+
+def _is_choice(eqn: Any) -> bool:
+    """Whether it is `arrays.jaxudrl_by_layout`, and not a derivative that JAX has made of it."""
+    return eqn.params.get("name") == "jaxudrl_by_layout" and (len(eqn.invars), len(eqn.outvars)) == (2, 1)
+
+
+def _needed(jaxpr: Any) -> list[Any]:
+    """The equations that the results need when every choice falls on its form for lanes."""
+    live, needed = set(map(id, jaxpr.outvars)), []
+    for eqn in reversed(jaxpr.eqns):
+        if eqn.effects or not live.isdisjoint(map(id, eqn.outvars)):
+            needed.append(eqn)
+            live.update(map(id, eqn.invars[1:] if _is_choice(eqn) else eqn.invars))
+    return needed[::-1]
 
 
 def vmap(function: Callable[..., Any], *args: Any) -> Any:
@@ -174,7 +192,7 @@ def _flat_indices(call: _Call, table_has_lanes: bool, clamped: bool = False) -> 
     indices = call.spread(1).reshape(*index.shape[:-1], call.lanes).astype(jnp.int32)
     if clamped and table_has_lanes:  # As XLA does, but within the lane: never another run's data.
         indices = jnp.clip(indices, 0, table.size - 1)
-    return (_in_own_lane(indices) if table_has_lanes else indices)[..., None]
+    return _in_own_lane(indices) if table_has_lanes else indices
 
 
 def _in_own_lane(index: Array) -> Array:
@@ -195,15 +213,12 @@ def _gather(call: _Call) -> Any:
     indices = _flat_indices(call, call.batched[0], clamped=True)
     if indices is None:
         return _by_vmap(call)
-    return call.bind(table.reshape(-1), indices, indices_are_sorted=False, unique_indices=False)
+    return call.bind(table.reshape(-1), indices[..., None], indices_are_sorted=False, unique_indices=False)
 
 
 def _scatter(call: _Call) -> Any:
     indices = _flat_indices(call, True)
-    if indices is None:
-        return _by_vmap(call)
-    table = call.spread(0)
-    return call.bind(table.reshape(-1), indices, call.spread(2), indices_are_sorted=False).reshape(table.shape)
+    return _by_vmap(call) if indices is None else arrays.tally(call.spread(0), indices, call.spread(2))
 
 
 def _dot(call: _Call) -> Any:
@@ -233,16 +248,6 @@ def _dot(call: _Call) -> Any:
 
 
 def _inline(call: _Call) -> Any:
-    if call.eqn.params.get("name") == "jaxudrl_vector_matrix" and call.batched == [True, False]:
-        vectors, matrix = call.args
-        # Integer counts decide actions, so their sums keep their order of rounding in every layout.
-        if (
-            matrix.dtype == vectors.dtype
-            and vectors.ndim == 2
-            and len(matrix) > _FEW_TERMS
-            and call.lanes >= _FEW_TERMS
-        ):
-            return [arrays.einsum("kp,kl->pl", matrix, vectors)]
     (program,) = programs.inner_programs(call.eqn)
     return evaluate(program, program.consts, call.args, call.lanes)
 

@@ -17,11 +17,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, get_opaque_trace_state
+from jax.interpreters.partial_eval import dce_jaxpr
 
 T = TypeVar("T")
 
 _CACHED_COMPILATIONS = 256
-_SMALL_PRODUCT_BYTES = 2**14
 _digests: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
 _dependence: WeakKeyDictionary[Any, dict[tuple[bool, ...], list[bool]]] = WeakKeyDictionary()
 
@@ -48,6 +48,12 @@ def equations(program: Any) -> Iterator[JaxprEqn]:
         yield eqn
         for inner in inner_programs(eqn):
             yield from equations(inner)
+
+
+def pruned(program: Any) -> Jaxpr:
+    """A program without the equations that no result needs."""
+    jaxpr = bare(program)
+    return dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars), instantiate=True)[0]
 
 
 def depends(program: Any, marked: Sequence[bool]) -> list[bool]:
@@ -156,38 +162,9 @@ def _slot(key: Hashable) -> tuple[threading.Lock, list[Any]]:
     return threading.Lock(), []
 
 
-def compiler_options(platform: str, program: Any, one_core: bool = False) -> dict[str, Any]:
-    """XLA's settings for compiling one program. Nothing global changes."""
-    if platform != "cpu":
-        return {}
-    options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
-    # Before JAX 0.11, the barriers of `arrays.stored` are dropped ahead of fusion unless their pass is skipped.
-    old = jax.__version_info__ < (0, 11)
-    skipped = ["cse_barrier_expander"] if old else []
-    # Compiling a whole loop as one function saves calls, but rejects barriers and makes large products slow.
-    if old or largest_array(program, lambda name: name == "dot_general") > _SMALL_PRODUCT_BYTES:
-        skipped.append("small-while-loop-hoisting")
-    if one_core:  # The other cores are busy with other runs.
-        skipped.append("cpu-parallel-task-assigner")
-        options["xla_cpu_multi_thread_eigen"] = False
-    return options | {"xla_disable_hlo_passes": ",".join(skipped)}
-
-
-def call(function: Callable[..., T], *args: Any) -> T:
-    """`function(*args)` as one compiled program. Inside a transformation, a plain call."""
-    if get_opaque_trace_state() != _TOP_LEVEL:
-        return function(*args)
-    program, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
-
-    def evaluate(consts: list[Any], *leaves: Any) -> list[Any]:
-        return jax.core.eval_jaxpr(program.jaxpr, consts, *leaves)
-
-    platform = jax.default_backend()
-    compiled = compile_once(
-        ("call", digest(program), platform, jax.threefry_partitionable.value),
-        lambda: jax.jit(evaluate, compiler_options=compiler_options(platform, program)),
-    )
-    return jax.tree.unflatten(jax.tree.structure(shapes), compiled(program.consts, *jax.tree.leaves(args)))
+def at_top_level() -> bool:
+    """Whether no JAX transformation is under way."""
+    return get_opaque_trace_state() == _TOP_LEVEL
 
 
 def nbytes(aval: Any) -> int:

@@ -106,7 +106,7 @@ def neural(
     init_params, apply = network or mlp(A)
     model = task.model()
     count, optimum = (
-        weights.sampler(model, checks.whole("batch_size", batch_size), selection(segments)),
+        weights.sampler(task, model, checks.whole("batch_size", batch_size), selection(segments)),
         model.optimum(),
     )
 

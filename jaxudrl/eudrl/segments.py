@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxudrl import checks, survey
-from jaxudrl.arrays import lookup, rows, tally
+from jaxudrl.arrays import lookup, rows, stored, tally
 from jaxudrl.commands import CommandExtension, require_task
 from jaxudrl.sampling import Trajectories
 
@@ -49,7 +49,7 @@ def relabel(task: CommandExtension, batch: Trajectories, segments: str = "all") 
     batch, chosen = _checked_batch(task, batch), selection(segments)
     spans = _spans(batch.actions.shape[1], task.mdp.horizon, chosen)
     checks.size("The segments (count_segments needs no such table)", (len(batch.states), len(spans)))
-    found = _cut(batch, lookup(task.goal_map, batch.states.T), spans, task.mdp.horizon, chosen)
+    found = _cut(_by_time(task.goal_map, batch), spans, task.mdp.horizon, chosen)
     return Segments(*(field.T for field in found))
 
 
@@ -65,14 +65,13 @@ def add_segments(counts: Array, goal_map: Array, batch: Trajectories, chosen: Se
     """Add a valid batch's segments to `[H, G, S, A]` counts."""
     H, G, S, A = counts.shape
     size, steps = batch.actions.shape
-    reached = lookup(goal_map, batch.states.T)
-    spans = _spans(steps, H, chosen)
+    steps_taken, spans = _by_time(goal_map, batch), _spans(steps, H, chosen)
     rounds = -(-len(spans) // max(_CUT_AT_ONCE // size, 1))
     # Padded with empty spans that start past every trajectory's end.
     spans = np.pad(spans, ((0, -len(spans) % rounds), (0, 0)), constant_values=steps)
 
     def add(counts: Array, spans: Array) -> tuple[Array, None]:
-        found = _cut(batch, reached, spans, H, chosen)
+        found = _cut(steps_taken, spans, H, chosen)
         index = (((found.lengths - 1) * G + found.goals) * S + found.states) * A + found.actions
         return tally(counts, index, found.valid.astype(counts.dtype)), None
 
@@ -86,9 +85,15 @@ def _spans(steps: int, horizon: int, chosen: Selection) -> np.ndarray:
     return np.stack([start, start + lengths[length]], 1).astype(np.int32)
 
 
-def _cut(batch: Trajectories, reached: Array, spans: Array | np.ndarray, horizon: int, chosen: Selection) -> Segments:
-    """The `[N, B]` segments at N spans; `reached` is the `[steps + 1, B]` goal of every state."""
-    size, steps = batch.actions.shape
+def _by_time(goal_map: Array, batch: Trajectories) -> tuple[Trajectories, Array]:
+    """The batch with time as its first axis, and the `[steps + 1, B]` goal of every state."""
+    return stored((batch._replace(states=batch.states.T, actions=batch.actions.T), lookup(goal_map, batch.states.T)))
+
+
+def _cut(by_time: tuple[Trajectories, Array], spans: Array | np.ndarray, horizon: int, chosen: Selection) -> Segments:
+    """The `[N, B]` segments at N spans."""
+    batch, reached = by_time
+    steps, size = batch.actions.shape
     start, end = spans[:, :1], spans[:, 1:]
     if chosen.trailing:
         end = batch.lengths
@@ -100,7 +105,7 @@ def _cut(batch: Trajectories, reached: Array, spans: Array | np.ndarray, horizon
     if chosen.fulfilled:
         valid &= goals == batch.goals
     first = jnp.minimum(start[:, 0], steps - 1)
-    fields = (jnp.clip(lengths, 1, horizon), goals, rows(batch.states.T, first), rows(batch.actions.T, first), valid)
+    fields = (jnp.clip(lengths, 1, horizon), goals, rows(batch.states, first), rows(batch.actions, first), valid)
     return Segments(*jnp.broadcast_arrays(*fields))
 
 

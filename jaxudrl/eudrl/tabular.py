@@ -83,7 +83,7 @@ def sampled(
     The other arguments, the state and the metrics are those of `exact`. The metrics stay exact.
     """
     model = require_task(task).model()
-    count = weights.sampler(model, checks.whole("batch_size", batch_size), selection(segments))
+    count = weights.sampler(task, model, checks.whole("batch_size", batch_size), selection(segments))
     return _learner(task, model, count, policy, epsilon, horizon_free, normalised)
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxudrl import checks
-from jaxudrl.arrays import stored, total
-from jaxudrl.commands import Model, inner_layout, public_layout
+from jaxudrl.arrays import entry, inner, stored, total
+from jaxudrl.commands import CommandExtension, Model, inner_layout, public_layout
 from jaxudrl.eudrl.segments import Selection, add_segments
 from jaxudrl.kernel import Kernel
 from jaxudrl.keys import fold_in
@@ -52,31 +52,36 @@ def _trailing(kernel: Kernel, policy: Array, flow: Array, fulfils: Array) -> Arr
 
 
 def _all(kernel: Kernel, policy: Array, flow: Array, fulfils: Array) -> Array:
-    """As `_trailing`, with `reach[s, g', (l, x)]` for every number of steps `l <= h`."""
+    """As `_trailing`, with `reach[s, g', (l, x)]` for every number of steps `1 <= l < h`."""
     (H, A, S, G), X = policy.shape, fulfils.shape[1]
-    no_steps = jnp.repeat(fulfils[:, None], G, 1)
+    one_step = stored(kernel.expect(fulfils))  # [A, S, X]. No command has a say in it, so it is found once.
 
-    def raise_horizon(carry: tuple[Array, Array], inputs: tuple[Array, Array]) -> tuple[tuple[Array, Array], None]:
+    def raise_horizon(carry: tuple[Array, Array], h: Array) -> tuple[tuple[Array, Array], None]:
         longer, weights = carry
-        longer, more = kernel.expect_and_mix(stored(jnp.concatenate([no_steps, longer[..., :-X]], -1)), *inputs)
+        shortest = stored(inner(entry(policy, h - 1)[..., None], one_step[:, :, None]))
+        reach = stored(jnp.concatenate([shortest, longer[..., :-X]], -1))
+        longer, more = kernel.expect_and_mix(reach, entry(policy, h), entry(flow, h))
         return (longer, weights + more), None
 
     # Only lengths up to h occur, so the tables grow in stages.
     carry = jnp.zeros((S, G, 0), flow.dtype), jnp.zeros((A, S, 0), flow.dtype)
-    for stage in np.array_split(np.arange(H), min(H, _STAGES)):
+    for stage in filter(len, np.array_split(np.arange(1, H), _STAGES)):
         carry = jax.tree.map(partial(jnp.pad, pad_width=((0, 0), (0, 0), (0, len(stage) * X))), carry)
-        carry, _ = lax.scan(raise_horizon, carry, (policy[stage[0] : stage[-1] + 1], flow[stage[0] : stage[-1] + 1]))
-    return carry[1].reshape(A, S, H, X)
+        carry, _ = lax.scan(raise_horizon, carry, stage)
+    single_steps = stored(total(stored(total(flow)), 2))[..., None] * one_step
+    return jnp.concatenate([single_steps, carry[1]], -1).reshape(A, S, H, X)
 
 
-def sampler(model: Model, batch_size: int, chosen: Selection) -> Callable[[Array, Array], Array]:
+def sampler(
+    task: CommandExtension, model: Model, batch_size: int, chosen: Selection
+) -> Callable[[Array, Array], Array]:
     """A function from a key and a policy to the int32 W of a fresh batch of trajectories."""
     H, S, G = model.start.shape
     checks.whole("batch_size", batch_size, 1, checks.MAX_COUNT // H)
     # A binomial draw costs about as much as 50 trajectories of one step.
     if H == 1 and batch_size > 50 * G * S * model.kernel.n_actions:
         return partial(_counts_of_one_step, model, batch_size, chosen)
-    return partial(_counts, Sampler.of(model), model.goal_map, batch_size, chosen)
+    return partial(_counts, Sampler.of(task, model.kernel), model.goal_map, batch_size, chosen)
 
 
 @partial(jax.jit, static_argnums=(1, 2))

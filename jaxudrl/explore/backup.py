@@ -10,11 +10,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxudrl import checks
-from jaxudrl.arrays import largest, stored, total
+from jaxudrl.arrays import largest, stored, stored_flat, total
 from jaxudrl.bellman import at_step, put_step
 from jaxudrl.bonuses import Bonus, DependsOnStep, Evidence
 from jaxudrl.explore.counts import Counts
-from jaxudrl.kernel import Kernel
 from jaxudrl.keys import uniform
 
 
@@ -52,9 +51,9 @@ def backup(
         tie_key: breaks ties at random. Without it they go to the first action.
     """
     H, S = counts.arrivals.shape
-    kernel = Kernel(counts.tallies, counts.successors)
+    kernel = counts.kernel()
     visits = jnp.maximum(counts.visits, 1).astype(dtype)
-    share = growth / visits  # Scaling after the product means that Phat is never formed.
+    share = stored_flat(growth / visits)  # Scaling after the product means that Phat is never formed.
     noise = None if tie_key is None else uniform(tie_key, (H, S), dtype)
 
     def bonus_given(following: tuple[Array, Array] | None) -> Array:
@@ -67,6 +66,8 @@ def backup(
         same_at_every_step = None
     if same_at_every_step is not None and reward is not None and len(reward) == 1:
         same_at_every_step, reward = same_at_every_step + reward[0], None
+    if same_at_every_step is not None:
+        same_at_every_step = stored_flat(same_at_every_step)
 
     def back(step: Array | int, actions: Array, values: Array | None, table: Array | None) -> Backup:
         q = same_at_every_step
@@ -76,7 +77,7 @@ def backup(
             q += at_step(reward, step)
         if values is not None:
             q += share * kernel.expect(values)
-        q = stored(jnp.minimum(q, (H if ceiling is None else ceiling) if table is None else at_step(table, step)))
+        q = stored_flat(jnp.minimum(q, (H if ceiling is None else ceiling) if table is None else at_step(table, step)))
         best, rule = greedy(q, None if noise is None else at_step(noise, step))
         table = None if table is None else put_step(table, q, step)
         return Backup(put_step(actions, rule, step), best, table)
@@ -96,8 +97,10 @@ def greedy(q: Array, noise: Array | None) -> tuple[Array, Array]:
     if noise is not None:
         rank = jnp.cumsum(tied, 0, dtype=jnp.int32)
         tied &= rank > (noise * total(tied.astype(q.dtype))).astype(jnp.int32)
-    countdown = jnp.arange(A - 1, -1, -1, dtype=jnp.int32)[:, None]
-    return best, A - 1 - largest(jnp.where(tied, countdown, 0))
+    action = jnp.full(best.shape, A - 1, jnp.int32)
+    for earlier in reversed(range(A - 1)):
+        action = jnp.where(tied[earlier], earlier, action)
+    return best, action
 
 
 def _checked(size: Any, visits: Array) -> Array:

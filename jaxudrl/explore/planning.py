@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxudrl import bonuses, checks, lanes, programs
+from jaxudrl import bonuses, checks, compiler, lanes
 from jaxudrl.algorithm import Algorithm, Metrics
 from jaxudrl.arrays import RunningSum
 from jaxudrl.bonuses import Bonus
@@ -105,7 +105,7 @@ def plan_commands(task: CommandExtension, counts: Any) -> Array:
     There is no bonus. A pair that was never tried counts as sure to succeed.
     """
     seen, model = _checked_counts(require_task(task).mdp, counts), task.model()
-    return programs.call(lambda: _map_leading(lambda one: _command_policy(model, one), seen, seen.visits.shape[:-2]))
+    return compiler.call(lambda: _map_leading(lambda one: _command_policy(model, one), seen, seen.visits.shape[:-2]))
 
 
 def then_plan(task: CommandExtension, explorer: Algorithm) -> Algorithm:
@@ -156,7 +156,7 @@ def _for_each_run(
         )
         return _map_leading(lambda run: function(world, target, run), runs, batch)
 
-    return programs.call(compute)
+    return compiler.call(compute)
 
 
 def _map_leading(function: Callable[[Any], Any], runs: Any, batch: tuple[int, ...]) -> Any:

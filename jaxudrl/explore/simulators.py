@@ -9,7 +9,7 @@ from jaxudrl import bellman, checks
 from jaxudrl.algorithm import Algorithm, Metrics
 from jaxudrl.arrays import einsum, total
 from jaxudrl.explore.backup import greedy
-from jaxudrl.explore.counts import Counts, World
+from jaxudrl.explore.counts import Counts, World, as_tallies
 from jaxudrl.explore.targets import REWARD_DIMS, Target, checked_rewards, over_rewards
 from jaxudrl.keys import uniform
 from jaxudrl.mdp import MDP, Table
@@ -35,11 +35,14 @@ def generative(mdp: MDP, draws: int = 1, *, rewards: Table | None = None) -> Alg
     others = None if rewards is None else Target.of_each(world, checked_rewards(mdp, rewards), mdp.horizon)
 
     def step(key: Array, state: GenerativeState) -> GenerativeState:
-        tallies = state.counts.tallies + _outcome_counts(key, world.kernel.weights, draws)
+        drawn = _outcome_counts(key, world.kernel.weights, draws)
+        tallies = state.counts.tallies + as_tallies(drawn, world.kernel.successors)
         return GenerativeState(state.counts._replace(tallies=tallies, visits=state.counts.visits + draws))
 
     def metrics(state: GenerativeState) -> Metrics:
-        estimate = state.counts.tallies.astype(mdp.dtype) / jnp.maximum(state.counts.visits, 1).astype(mdp.dtype)
+        estimate = state.counts.kernel().weights.astype(mdp.dtype) / jnp.maximum(state.counts.visits, 1).astype(
+            mdp.dtype
+        )
         found = {
             "error": target.plan(world, state.counts, None)[1],
             "model_error": total(abs(estimate - world.kernel.weights)).mean(),

@@ -36,10 +36,8 @@ class Target(NamedTuple):
 
     def error(self, world: World, actions: Array) -> Array:
         """`V* - V` at the initial distribution, of `[H, S]` actions or of `[R, H, S]` for a batch."""
-        shortfall = partial(bellman.shortfall, world.kernel, world.initial)
-        if self.low.ndim:
-            return lanes.vmap(partial(shortfall, batched=True), self.gaps, actions)
-        return shortfall(self.gaps, actions)
+        shortfall = partial(bellman.shortfall, world.kernel, world.by_row, world.initial)
+        return lanes.vmap(shortfall, self.gaps, actions) if self.low.ndim else shortfall(self.gaps, actions)
 
     def first_action_error(self, world: World) -> Array:
         """The error of planning with no data: every action is tied, and the first is taken."""

@@ -1,16 +1,20 @@
 """Batches of trajectories from a command extension."""
 
+import math
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jaxudrl import checks
-from jaxudrl.commands import CommandExtension, Model, public_layout, require_task
+from jaxudrl import checks, survey
+from jaxudrl.arrays import entry, stored
+from jaxudrl.bellman import put_step
+from jaxudrl.commands import CommandExtension, require_task
 from jaxudrl.kernel import Kernel
-from jaxudrl.keys import uniform
+from jaxudrl.keys import uniform_pair
 from jaxudrl.mdp import Table
 from jaxudrl.sampling.rows import draw, move, move_thresholds, thresholds
 
@@ -31,33 +35,44 @@ class Sampler(NamedTuple):
     moves: Array  # Thresholds of the next state,
     first_states: Array  # of the first state,
     first_commands: Array  # and of the first (h, g) given it.
+    skipped: Array  # [2]: how many states and commands come before those in the two tables.
 
     @staticmethod
-    @jax.jit
-    def of(model: Model) -> "Sampler":
-        start = public_layout(model.start).reshape(-1, model.kernel.n_states).T
-        initial = start.sum(1)
-        commands = start / jnp.where(initial > 0, initial, 1)[:, None]
-        return Sampler(model.kernel, move_thresholds(model.kernel), thresholds(initial), thresholds(commands))
+    def of(task: CommandExtension, kernel: Kernel) -> "Sampler":
+        # Often there is one first state and one first horizon. Leaving the rest out shortens the searches.
+        states, commands = _possible(task.mdp.initial, 1), _possible(task.commands, 2)
+        by_state = task.commands.reshape(-1, kernel.n_states)[commands, states].T
+        tables = move_thresholds(kernel), thresholds(task.mdp.initial[states]), thresholds(by_state)
+        return Sampler(kernel, *tables, checks.constant(np.array([states.start, commands.start], np.int32)))
 
     @partial(jax.jit, static_argnums=3)
     def roll_out(self, key: Array, rules: Array, batch_size: int) -> Trajectories:
         """Sample with a policy whose `[H, G, S]` rows have been turned into thresholds."""
         H, G, S, _ = rules.shape
-        noise = uniform(key, (H + 1, 2, batch_size), rules.dtype)
-        first = draw(self.first_states, 0, noise[0, 0])
-        command = draw(self.first_commands, first, noise[0, 1])
+        for_choices, for_states = uniform_pair(key, (H + 1, batch_size), rules.dtype)
+        row = draw(self.first_states, 0, for_states[H])
+        first, command = self.skipped[0] + row, self.skipped[1] + draw(self.first_commands, row, for_choices[H])
 
-        def act(state: Array, inputs: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
-            time, (for_action, for_move) = inputs
+        def act(time: Array, so_far: tuple[Array, Array]) -> tuple[Array, Array]:
+            states, actions = so_far
+            state = stored(entry(states, time))
             # Past its end a trajectory follows any valid rule.
-            action = draw(rules, jnp.maximum(command - time * G, 0) * S + state, for_action)
-            _, after = move(self.kernel, self.moves, state, action, for_move)
-            return after, (after, action)
+            action = draw(rules, jnp.maximum(command - time * G, 0) * S + state, entry(for_choices, time))
+            _, after = move(self.kernel, self.moves, state, action, entry(for_states, time))
+            return put_step(states, after, time + 1), put_step(actions, action, time)
 
-        outcome: Any = lax.scan(act, first, (jnp.arange(H, dtype=jnp.int32), noise[1:]))
-        _, (states, actions) = outcome
-        return Trajectories(jnp.concatenate([first[None], states]).T, actions.T, command // G + 1, command % G)
+        empty = jnp.broadcast_to(first, (H + 1, batch_size)), jnp.zeros((H, batch_size), jnp.int32)
+        states, actions = lax.scan(
+            lambda so_far, time: (act(time, so_far), None), empty, jnp.arange(H, dtype=jnp.int32)
+        )[0]
+        return Trajectories(states.T, actions.T, command // G + 1, command % G)
+
+
+def _possible(probabilities: Array, axes: int) -> slice:
+    """The range of flat indices into the first `axes` axes outside which all probabilities are known to be zero."""
+    support, count = survey.support(probabilities), math.prod(probabilities.shape[:axes])
+    used = np.arange(count) if support is None else np.flatnonzero(support.reshape(count, -1).any(1))
+    return slice(int(used[0]), int(used[-1]) + 1)
 
 
 def trajectories(key: Array, task: CommandExtension, policy: Table, batch_size: int) -> Trajectories:
@@ -68,4 +83,5 @@ def trajectories(key: Array, task: CommandExtension, policy: Table, batch_size: 
     """
     batch_size = checks.whole("batch_size", batch_size)
     checks.size("The batch", (batch_size, require_task(task).mdp.horizon + 1))
-    return Sampler.of(task.model()).roll_out(key, thresholds(task.checked_policy(policy)), batch_size)
+    source = Sampler.of(task, Kernel.of(task.mdp.transition))
+    return source.roll_out(key, thresholds(task.checked_policy(policy)), batch_size)

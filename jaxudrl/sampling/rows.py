@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxudrl.arrays import lookup, stored
+from jaxudrl.arrays import lookup, stored, stored_alone
 from jaxudrl.kernel import Kernel
 
 
@@ -18,12 +18,19 @@ def thresholds(probabilities: Array) -> Array:
     """
     probabilities = lax.stop_gradient(probabilities)
     outcomes = probabilities.shape[-1]
+    width = 1 << (outcomes - 1).bit_length()
     if outcomes <= 8:
-        sums = jnp.stack(list(accumulate(jnp.unstack(probabilities, axis=-1))), -1)
-    else:  # A parallel sum rounds each prefix in its own way, which could open a sliver.
-        sums = lax.cummax(jnp.where(probabilities > 0, probabilities.cumsum(-1), 0), probabilities.ndim - 1)
+        *early, last = accumulate(jnp.unstack(probabilities, axis=-1))
+        table = jnp.full((*last.shape, width), jnp.inf, last.dtype)
+        for outcome, x in enumerate(early):
+            table = jnp.where(
+                jnp.arange(width) == outcome, stored_alone(jnp.where(x < last, x, jnp.inf))[..., None], table
+            )
+        return stored(table)
+    # A parallel sum rounds each prefix in its own way, which could open a sliver.
+    sums = lax.cummax(jnp.where(probabilities > 0, probabilities.cumsum(-1), 0), probabilities.ndim - 1)
     sums = jnp.where(sums < sums[..., -1:], sums, jnp.inf)
-    padding = [(0, 0)] * (sums.ndim - 1) + [(0, (1 << (outcomes - 1).bit_length()) - outcomes)]
+    padding = [(0, 0)] * (sums.ndim - 1) + [(0, width - outcomes)]
     return jnp.pad(sums, padding, constant_values=jnp.inf)
 
 

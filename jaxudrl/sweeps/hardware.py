@@ -7,19 +7,21 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import psutil
 
-from jaxudrl import programs
+from jaxudrl import compiler, programs
+from jaxudrl.arrays import VECTOR
 from jaxudrl.sweeps.tracing import Program
 
-_VECTOR = 16  # float32 lanes of the widest CPU vectors.
 _CACHE_BYTES = 2**18  # What the largest array of a chunk may take of a core's L2 cache.
 _SMALL_RUN_BYTES = 2**16  # A run whose arrays are larger fills the vectors by itself.
-_WIDE_SCATTER = 1024  # A run that scatters so many entries at once gains nothing from lanes.
+_SMALL_STREAM_BYTES = 2**13  # The same for a run that only streams its arrays: alone, they stay in the L1 cache.
+_FEW_LOOKUPS = 16
+_WIDE_SCATTER = 4096  # A run that scatters so many entries at once gains nothing from lanes.
 _MAX_LANES = 1024
 _MAX_IN_TURN = 32
 _IN_TURN_BYTES = 2**23  # Keeps one step of a chunk short.
 _MAX_GPU_WIDTH = 2**17
 # These pass arrays along, or touch a few entries, so their size says nothing about the work.
-_PASSING = "jit scan while cond reshape gather scatter-add dynamic_slice dynamic_update_slice"
+_PASSING = "jit scan while cond optimization_barrier reshape gather scatter-add dynamic_slice dynamic_update_slice"
 
 
 class Hardware(NamedTuple):
@@ -58,6 +60,7 @@ class Needs(NamedTuple):
     memory: int  # An estimate for one run, in bytes.
     working: int  # The bytes of the largest array that a step computes on.
     scattered: int  # The most entries that it scatters at once.
+    streams: bool  # Whether it has no matrix product, and looks up only a few places at once.
 
 
 def needs(program: Program) -> Needs:
@@ -67,15 +70,18 @@ def needs(program: Program) -> Needs:
         scatters: list[Any] = [eqn for eqn in programs.equations(program.step) if eqn.primitive.name == "scatter-add"]
         scattered = max((eqn.invars[2].aval.size for eqn in scatters), default=0)
         working = programs.largest_array(program.step, lambda name: name not in _PASSING.split())
+        alone: list[Any] = list(programs.equations(programs.pruned(program.step)))
+        lookups = max((eqn.invars[1].aval.size for eqn in alone if eqn.primitive.name == "gather"), default=0)
+        streams = lookups <= _FEW_LOOKUPS and all(eqn.primitive.name != "dot_general" for eqn in alone)
         # The state exists before and after a call; an operation has two inputs and an output.
-        return Needs(2 * held + 3 * largest, working, scattered)
+        return Needs(2 * held + 3 * largest, working, scattered, streams)
 
     return programs.compile_once(("needs", program.digest), measure)
 
 
 def choose_layout(program: Program, runs: int, hardware: Hardware) -> tuple[Layout, int]:
     """The layout for a program's runs, and how many of its chunks fit in memory at once."""
-    memory, working, scattered = needs(program)
+    memory, working, scattered, streams = needs(program)
     if memory > hardware.memory:
         raise ValueError(
             f"One run needs about {size_text(memory)}, and {size_text(hardware.memory)} is free on {hardware.name}. "
@@ -91,10 +97,11 @@ def choose_layout(program: Program, runs: int, hardware: Hardware) -> tuple[Layo
     at_once = min(hardware.workers, hardware.memory // memory)
     fitting = _power_of_two(hardware.memory // (2 * at_once * memory))
     # A few lanes fill no vector, which only a tiny run does not do by itself.
-    if small and (runs >= at_once * _VECTOR // 2 or working <= _SMALL_RUN_BYTES // 8):
-        lanes = int(np.clip(_power_of_two(_CACHE_BYTES // working), 2 * _VECTOR, _MAX_LANES))
+    enough = runs >= at_once * VECTOR // 2 or working <= _SMALL_RUN_BYTES // 8
+    if small and enough and not (streams and compiler.JOINS_LOOPS and working > _SMALL_STREAM_BYTES):
+        lanes = int(np.clip(_power_of_two(_CACHE_BYTES // working), 2 * VECTOR, _MAX_LANES))
         width = _even_width(runs, min(lanes, fitting), at_once)
-        width = -(-width // _VECTOR) * _VECTOR if width > _VECTOR else _power_of_two(2 * width - 1)
+        width = -(-width // VECTOR) * VECTOR if width > VECTOR else _power_of_two(2 * width - 1)
         return Layout(width, "last", True), at_once
     width = _even_width(runs, min(_MAX_IN_TURN, _power_of_two(_IN_TURN_BYTES // working), fitting), at_once)
     return Layout(width, "in turn", small or min(runs, at_once) >= hardware.workers), at_once

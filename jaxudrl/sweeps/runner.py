@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxudrl import lanes, programs
+from jaxudrl import compiler, lanes, programs
 from jaxudrl.sweeps.hardware import Layout
 from jaxudrl.sweeps.tracing import Program
 
@@ -60,6 +60,8 @@ class _Compiled:
         self.stops = int(np.clip(_STOP_BYTES // max(row_bytes, 1), 1, _MAX_STOPS))
         self.steps_per_second = 0.0
         every = [True] * len(state_differs)
+        # JAX keeps dead code in a while loop, which would mislead `compiler`. Lanes need the forms that are dead here.
+        lean = step.jaxpr if layout.batching == "last" else programs.pruned(step)
 
         def start(consts: list[Array], points: Array, seeds: Array) -> tuple[list[Array], list[Array]]:
             def one_run(*inputs: Array) -> list[Array]:
@@ -72,7 +74,7 @@ class _Compiled:
 
         def advance(closure: list[Array], seeds: Array, state: list[Array], *schedule: Array) -> tuple[Any, Any]:
             def one_run(*inputs: Array) -> list[Array]:
-                return _advance(program, inputs[:held], inputs[held], list(inputs[held + 1 :]), *schedule)
+                return _advance(program, lean, inputs[:held], inputs[held], list(inputs[held + 1 :]), *schedule)
 
             state = [leaf if mark else leaf[0] for leaf, mark in zip(state, state_differs, strict=True)]
             marks, wanted = [*closure_differs, True, *state_differs], every + [True] * len(program.metric_shapes)
@@ -90,8 +92,9 @@ class _Compiled:
         starting = lowered(start, consts, np.zeros((layout.width, names), program.recipe.dtype), seeds)
         closure, state = starting.out_info
         advancing = lowered(advance, closure, seeds, state, np.int32(0), np.zeros(self.stops, np.int32), np.int32(0))
-        options = programs.compiler_options(device.platform, program.step, layout.one_core)
-        self.start, self.advance = starting.compile(options), advancing.compile(options)
+        self.start, self.advance = (
+            compiler.compiled(x, device.platform, layout.one_core) for x in (starting, advancing)
+        )
 
 
 def advance_chunk(
@@ -139,7 +142,14 @@ def _work(
 
 
 def _advance(
-    program: Program, closure: Sequence[Array], seed: Array, state: list[Array], begin: Array, stops: Array, due: Array
+    program: Program,
+    step_program: Any,
+    closure: Sequence[Array],
+    seed: Array,
+    state: list[Array],
+    begin: Array,
+    stops: Array,
+    due: Array,
 ) -> list[Array]:
     """Take one run from step `begin` to the last of `stops`, with its metrics at the first `due` of them.
 
@@ -148,7 +158,7 @@ def _advance(
     split = len(program.step.consts)
 
     def take_step(number: Array, state: list[Array]) -> list[Array]:
-        return jax.core.eval_jaxpr(program.step.jaxpr, closure[:split], seed, number + 1, *state)
+        return jax.core.eval_jaxpr(step_program, (), *closure[:split], seed, number + 1, *state)
 
     def to_next_stop(row: Array, carry: tuple[Array, list[Array], list[Array]]) -> Any:
         step, state, tables = carry

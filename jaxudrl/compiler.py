@@ -1,0 +1,144 @@
+"""Getting good CPU code out of XLA. Nothing here changes what a program computes, or any global setting.
+
+XLA runs a program as a list of kernels, and a call of one costs more than most steps of a small run.
+It can also compile a loop as one function. JAX 0.12 does that unasked. JAX 0.10, the last release
+for Python 3.11, does it for tiny loops only, so there the program is marked by hand.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+import jax
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import func
+
+from jaxudrl import programs
+
+T = TypeVar("T")
+
+_BY_HAND = jax.__version_info__ < (0, 11)
+JOINS_LOOPS = _BY_HAND or jax.__version_info__ >= (0, 12)  # The mark rejects scatters in JAX 0.11.
+# Inside one function, larger products and scatters are slower than as kernels of their own.
+_PRODUCT_ENTRIES = 2**12
+_SCATTERED_ENTRIES = 2**11
+_SMALL_ENTRIES = 2**13  # Beside larger operations calls cost little, and a kernel's own code is often better.
+# Other operations, such as sorts and callbacks, need XLA's runtime.
+_PLAIN = """abs add and atan2 bitcast_convert broadcast_in_dim call case ceil clamp compare complex concatenate
+constant convert cosine divide dot_general dynamic_slice dynamic_update_slice erf_inv exponential exponential_minus_one
+floor func gather imag iota is_finite lgamma log log_plus_one maximum mesh minimum module multiply negate not
+optimization_barrier or pad power real reduce reduce_window remainder reshape return reverse round_nearest_even rsqrt
+scatter select sharding_constraint shift_left shift_right_arithmetic shift_right_logical sign sine slice sqrt square
+subtract tanh transpose while xor"""
+
+
+def compiled(lowered: Any, platform: str, one_core: bool = False) -> Any:
+    """`lowered.compile()` with the settings that suit it. With `one_core`, the other cores are busy."""
+    if platform != "cpu":
+        return lowered.compile()
+    module = lowered.compiler_ir()
+    operations = _operations(module)
+    products = _entries(value for op in operations["dot_general"] for value in (*op.operands, *op.results))
+    # Level 3 would unroll short loops in place of vectorising them.
+    options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": 2}
+    skipped = ["small-while-loop-hoisting"] if _BY_HAND or products > _PRODUCT_ENTRIES else []
+    if one_core:
+        skipped.append("cpu-parallel-task-assigner")
+        options["xla_cpu_multi_thread_eigen"] = False
+    if _BY_HAND and products <= _PRODUCT_ENTRIES and _suits_one_function(operations):
+        _mark_as_one_function(module, operations["optimization_barrier"])
+        skipped += ["cpu-parallel-task-assigner", "dot-library-rewriter"]
+        options["xla_cpu_use_fusion_emitters"] = False  # Scatters then become loops.
+    elif _BY_HAND:  # This pass would drop the barriers of `arrays.stored` ahead of fusion.
+        skipped.append("cse_barrier_expander")
+    return lowered.compile(options | {"xla_disable_hlo_passes": ",".join(skipped)})
+
+
+def call(function: Callable[..., T], *args: Any) -> T:
+    """`function(*args)` as one compiled program. Inside a transformation, a plain call."""
+    if not programs.at_top_level():
+        return function(*args)
+    program, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
+    inputs = program.consts, *jax.tree.leaves(args)
+
+    def evaluate(consts: list[Any], *leaves: Any) -> list[Any]:
+        return jax.core.eval_jaxpr(program.jaxpr, consts, *leaves)
+
+    platform = jax.default_backend()
+    placement = platform, jax.default_device.value, *(getattr(x, "sharding", None) for x in jax.tree.leaves(inputs))
+    executable = programs.compile_once(
+        ("call", programs.digest(program), placement, jax.threefry_partitionable.value),
+        lambda: compiled(jax.jit(evaluate).lower(*inputs), platform),
+    )
+    return jax.tree.unflatten(jax.tree.structure(shapes), executable(*inputs))
+
+
+def _operations(module: Any) -> defaultdict[str, list[Any]]:
+    found = defaultdict(list)
+
+    def note(operation: Any) -> Any:
+        found[operation.name.partition(".")[2]].append(operation)
+        return ir.WalkResult.ADVANCE
+
+    module.operation.walk(note)
+    return found
+
+
+def _entries(values: Iterable[Any]) -> int:
+    """The size of the largest of some arrays."""
+    return max((math.prod(ir.ShapedType(value.type).shape) for value in values), default=0)
+
+
+def _suits_one_function(operations: defaultdict[str, list[Any]]) -> bool:
+    arithmetic = operations["add"] + operations["multiply"]
+    # Sums over many gathered rows do not vectorise there.
+    gathers = [(_entries(op.results), _entries(op.operands[1:])) for op in operations["gather"]]
+    return (
+        {name for name, found in operations.items() if found} <= set(_PLAIN.split())
+        and bool(operations["while"])
+        and _entries(op.result for op in arithmetic) <= _SMALL_ENTRIES
+        and sum(entries for entries, indices in gathers if entries > indices > 1) <= _SMALL_ENTRIES
+        and _entries(op.operands[1] for op in operations["scatter"]) <= _SCATTERED_ENTRIES
+    )
+
+
+def _mark_as_one_function(module: Any, barriers: Sequence[Any]) -> None:
+    """Move the program into a call with the mark that XLA gives its own tiny loops."""
+    symbols = ir.SymbolTable(module.operation)
+
+    def define(inputs: Any, outputs: Any) -> Any:
+        function = func.FuncOp("part", (inputs, outputs), visibility="private", ip=ir.InsertionPoint(module.body))
+        symbols.insert(function)  # It makes the name unique.
+        return function
+
+    def call_of(function: Any, values: Any, **marks: str) -> Any:
+        operation = func.CallOp(function, list(values))
+        marks = {name: ir.StringAttr.get(mark) for name, mark in {"inlineable": "false", **marks}.items()}
+        operation.attributes["mhlo.frontend_attributes"] = ir.DictAttr.get(marks)
+        return operation
+
+    def passed_through(values: Any) -> Any:
+        types = [value.type for value in values]
+        identity = define(types, types)
+        with ir.InsertionPoint(identity.add_entry_block()):
+            func.return_(identity.arguments)
+        return call_of(identity, values)
+
+    with module.context, ir.Location.unknown():
+        # Such a function cannot hold barriers. A call of the identity stops fusion too, and costs nothing there.
+        for barrier in barriers:
+            with ir.InsertionPoint(barrier):
+                for old, new in zip(barrier.results, passed_through(barrier.operands).results, strict=True):
+                    old.replace_all_uses_with(new)
+            barrier.erase()
+        main = symbols["main"]
+        body = define(main.type.inputs, main.type.results)
+        main.entry_block.append_to(body.body)
+        # XLA aborts on an argument that nothing uses, so all of them are used, together.
+        with ir.InsertionPoint.at_block_begin(body.entry_block):
+            used = passed_through(body.arguments)
+        for old, new in zip(body.arguments, used.results, strict=True):
+            old.replace_all_uses_except(new, used.operation)
+        with ir.InsertionPoint(main.add_entry_block()):
+            func.return_(call_of(body, main.arguments, xla_cpu_small_call="true").results)
