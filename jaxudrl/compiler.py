@@ -40,8 +40,9 @@ def compiled(lowered: Any, platform: str, one_core: bool = False) -> Any:
     module = lowered.compiler_ir()
     operations = _operations(module)
     products = _entries(value for op in operations["dot_general"] for value in (*op.operands, *op.results))
-    # Level 3 would unroll short loops in place of vectorising them.
-    options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": 2}
+    # Level 3 unrolls short loops in place of vectorising them, but JAX 0.12's products rely on it.
+    level = 3 if products > _PRODUCT_ENTRIES else 2
+    options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": level}
     skipped = ["small-while-loop-hoisting"] if _BY_HAND or products > _PRODUCT_ENTRIES else []
     if one_core:
         skipped.append("cpu-parallel-task-assigner")
