@@ -141,7 +141,7 @@ def ratio(numerator: Array, denominator: Array) -> Array:
 @partial(jax.custom_jvp, nondiff_argnums=(1,))
 def normalise(weights: Array, axis: int) -> Array:
     """Scale `weights` to sum to one along `axis`; uniform where they are all zero."""
-    mass = jnp.expand_dims(total(weights, axis), axis)
+    mass = stored_alone(jnp.expand_dims(total(weights, axis), axis))
     # With no select on the rows' own entries, it vectorises even if they are short and come last.
     filling, mass = stored_alone(((mass == 0).astype(weights.dtype), jnp.where(mass == 0, weights.shape[axis], mass)))
     return stored_alone((weights + filling) / mass)

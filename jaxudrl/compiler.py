@@ -21,7 +21,7 @@ T = TypeVar("T")
 _BY_HAND = jax.__version_info__ < (0, 11)
 JOINS_LOOPS = _BY_HAND or jax.__version_info__ >= (0, 12)  # The mark rejects scatters in JAX 0.11.
 # Inside one function, larger products and scatters are slower than as kernels of their own.
-_PRODUCT_ENTRIES = 2**12
+_SMALL_PRODUCT = 2**12
 _SCATTERED_ENTRIES = 2**11
 _SMALL_ENTRIES = 2**13  # Beside larger operations calls cost little, and a kernel's own code is often better.
 # Other operations, such as sorts and callbacks, need XLA's runtime.
@@ -39,15 +39,15 @@ def compiled(lowered: Any, platform: str, one_core: bool = False) -> Any:
         return lowered.compile()
     module = lowered.compiler_ir()
     operations = _operations(module)
-    products = _entries(value for op in operations["dot_general"] for value in (*op.operands, *op.results))
+    large_products = any(_multiplications(op) > _SMALL_PRODUCT for op in operations["dot_general"])
     # Level 3 unrolls short loops in place of vectorising them, but JAX 0.12's products rely on it.
-    level = 3 if products > _PRODUCT_ENTRIES else 2
+    level = 3 if large_products else 2
     options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": level}
-    skipped = ["small-while-loop-hoisting"] if _BY_HAND or products > _PRODUCT_ENTRIES else []
+    skipped = ["small-while-loop-hoisting"] if _BY_HAND or large_products else []
     if one_core:
         skipped.append("cpu-parallel-task-assigner")
         options["xla_cpu_multi_thread_eigen"] = False
-    if _BY_HAND and products <= _PRODUCT_ENTRIES and _suits_one_function(operations):
+    if _BY_HAND and not large_products and _suits_one_function(operations):
         _mark_as_one_function(module, operations["optimization_barrier"])
         skipped += ["cpu-parallel-task-assigner", "dot-library-rewriter"]
         options["xla_cpu_use_fusion_emitters"] = False  # Scatters then become loops.
@@ -89,6 +89,10 @@ def _operations(module: Any) -> defaultdict[str, list[Any]]:
 def _entries(values: Iterable[Any]) -> int:
     """The size of the largest of some arrays."""
     return max((math.prod(ir.ShapedType(value.type).shape) for value in values), default=0)
+
+
+def _multiplications(product: Any) -> float:
+    return math.prod(_entries([value]) for value in (*product.operands, *product.results)) ** 0.5
 
 
 def _suits_one_function(operations: defaultdict[str, list[Any]]) -> bool:

@@ -25,7 +25,9 @@ select_n shift_left shift_right_arithmetic shift_right_logical sign sin sqrt squ
 # These name the axes that they act on, counting from the front, so an extra last axis is no matter.
 _BY_AXIS = """argmax argmin concatenate cummax cummin cumprod cumsum reduce_and reduce_min reduce_or reduce_prod rev
 squeeze stack unstack"""
-_FEW_TERMS = 16  # Up to so many, a written-out sum beats a matrix product.
+# With so few terms, or so small a matrix, a written-out sum beats a matrix product.
+_FEW_TERMS = 16
+_SMALL_MATRIX = 2**11
 
 
 class _Call(NamedTuple):
@@ -227,7 +229,8 @@ def _dot(call: _Call) -> Any:
     left = call.eqn.invars[0].aval
     terms = math.prod(left.shape[axis] for axis in left_summed)
     # With one side shared by all lanes, it is a matrix product, which wins from a modest size on.
-    if not 0 < terms <= (arrays.SHORT_AXIS if all(call.batched) else _FEW_TERMS):
+    shared = sum(atom.aval.size for atom, batched in zip(call.eqn.invars, call.batched, strict=True) if not batched)
+    if not 0 < terms <= (arrays.SHORT_AXIS if shared <= _SMALL_MATRIX else _FEW_TERMS):
         return _by_vmap(call)
 
     def arranged(index: int, summed: Sequence[int], paired: Sequence[int], first_free: int) -> Array:

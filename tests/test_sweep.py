@@ -210,7 +210,7 @@ def test_chunks_fit_a_gpus_memory():
     from jaxudrl.sweeps.vetting import prepare
 
     program = prepare(explorer, next(Grid.of({"scale": [0.1]}).slabs()), 10, str)
-    layout, at_once = hardware.choose_layout(program, 10**7, hardware.Hardware("gpu", "two cards", 2, 2**27))
+    layout, at_once = hardware.choose_layout(program, 1, 10**7, hardware.Hardware("gpu", "two cards", 2, 2**27))
     assert at_once == 2
     assert 2**24 < layout.width * hardware.needs(program).memory <= 2**27
 

@@ -16,7 +16,6 @@ from jaxudrl.kernel import Kernel
 from jaxudrl.keys import fold_in
 from jaxudrl.sampling.counts import multinomial
 from jaxudrl.sampling.rollout import Sampler
-from jaxudrl.sampling.rows import thresholds
 
 _STAGES = 4  # More would waste less work on empty lengths, and take longer to compile.
 _ENTRIES_AT_ONCE = 2**21
@@ -96,12 +95,12 @@ def _counts_of_one_step(model: Model, batch_size: int, chosen: Selection, key: A
 
 @partial(jax.jit, static_argnums=(2, 3))
 def _counts(source: Sampler, goal_map: Array, batch_size: int, chosen: Selection, key: Array, policy: Array) -> Array:
-    rules = thresholds(policy)
+    roll_out = source.following(policy, batch_size)
     blocks = -(-batch_size // _ROLLED_OUT_AT_ONCE)
     size = -(-batch_size // blocks)
 
     def add_block(counts: Array, block: Array) -> tuple[Array, None]:
-        batch = source.roll_out(fold_in(key, block), rules, size)
+        batch = roll_out(fold_in(key, block), size)
         wanted = jnp.arange(size) < batch_size - block * size
         return add_segments(counts, goal_map, batch._replace(lengths=batch.lengths * wanted), chosen), None
 

@@ -1,6 +1,7 @@
 """Batches of trajectories from a command extension."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from jaxudrl.commands import CommandExtension, require_task
 from jaxudrl.kernel import Kernel
 from jaxudrl.keys import uniform_pair
 from jaxudrl.mdp import Table
-from jaxudrl.sampling.rows import draw, move, move_thresholds, thresholds
+from jaxudrl.sampling.rows import draw, drawing, move, move_thresholds, thresholds
 
 
 class Trajectories(NamedTuple):
@@ -45,11 +46,15 @@ class Sampler(NamedTuple):
         tables = move_thresholds(kernel), thresholds(task.mdp.initial[states]), thresholds(by_state)
         return Sampler(kernel, *tables, checks.constant(np.array([states.start, commands.start], np.int32)))
 
-    @partial(jax.jit, static_argnums=3)
-    def roll_out(self, key: Array, rules: Array, batch_size: int) -> Trajectories:
-        """Sample with a policy whose `[H, G, S]` rows have been turned into thresholds."""
-        H, G, S, _ = rules.shape
-        for_choices, for_states = uniform_pair(key, (H + 1, batch_size), rules.dtype)
+    def following(self, policy: Array, in_all: int) -> Callable[[Array, int], Trajectories]:
+        """A function from a key and a batch size to trajectories of a policy, for about `in_all` of them."""
+        return partial(self._roll_out, policy.shape, drawing(policy, in_all * len(policy)))
+
+    def _roll_out(
+        self, shape: tuple[int, ...], choose: Callable[[Array, Array], Array], key: Array, batch_size: int
+    ) -> Trajectories:
+        H, G, S, _ = shape
+        for_choices, for_states = uniform_pair(key, (H + 1, batch_size), self.moves.dtype)
         row = draw(self.first_states, 0, for_states[H])
         first, command = self.skipped[0] + row, self.skipped[1] + draw(self.first_commands, row, for_choices[H])
 
@@ -57,7 +62,7 @@ class Sampler(NamedTuple):
             states, actions = so_far
             state = stored(entry(states, time))
             # Past its end a trajectory follows any valid rule.
-            action = draw(rules, jnp.maximum(command - time * G, 0) * S + state, entry(for_choices, time))
+            action = choose(jnp.maximum(command - time * G, 0) * S + state, entry(for_choices, time))
             _, after = move(self.kernel, self.moves, state, action, entry(for_states, time))
             return put_step(states, after, time + 1), put_step(actions, action, time)
 
@@ -84,4 +89,9 @@ def trajectories(key: Array, task: CommandExtension, policy: Table, batch_size: 
     batch_size = checks.whole("batch_size", batch_size)
     checks.size("The batch", (batch_size, require_task(task).mdp.horizon + 1))
     source = Sampler.of(task, Kernel.of(task.mdp.transition))
-    return source.roll_out(key, thresholds(task.checked_policy(policy)), batch_size)
+    return _one_batch(source, key, task.checked_policy(policy), batch_size)
+
+
+@partial(jax.jit, static_argnums=3)
+def _one_batch(source: Sampler, key: Array, policy: Array, batch_size: int) -> Trajectories:
+    return source.following(policy, batch_size)(key, batch_size)

@@ -1,5 +1,7 @@
 """The one way to draw from a row of probabilities: binary search in its running sums."""
 
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import accumulate
 
 import jax
@@ -8,6 +10,8 @@ from jax import Array, lax
 
 from jaxudrl.arrays import lookup, stored, stored_alone
 from jaxudrl.kernel import Kernel
+
+_SUMMED_ON_DEMAND = 16
 
 
 @jax.jit
@@ -20,11 +24,10 @@ def thresholds(probabilities: Array) -> Array:
     outcomes = probabilities.shape[-1]
     width = 1 << (outcomes - 1).bit_length()
     if outcomes <= 8:
-        *early, last = accumulate(jnp.unstack(probabilities, axis=-1))
-        table = jnp.full((*last.shape, width), jnp.inf, last.dtype)
-        for outcome, x in enumerate(early):
+        table = jnp.full((*probabilities.shape[:-1], width), jnp.inf, probabilities.dtype)
+        for outcome, sums in enumerate(_short_thresholds(jnp.unstack(probabilities, axis=-1))):
             table = jnp.where(
-                jnp.arange(width) == outcome, stored_alone(jnp.where(x < last, x, jnp.inf))[..., None], table
+                jnp.arange(width) == outcome, stored_alone(sums)[..., None], table
             )
         return stored(table)
     # A parallel sum rounds each prefix in its own way, which could open a sliver.
@@ -32,6 +35,12 @@ def thresholds(probabilities: Array) -> Array:
     sums = jnp.where(sums < sums[..., -1:], sums, jnp.inf)
     padding = [(0, 0)] * (sums.ndim - 1) + [(0, width - outcomes)]
     return jnp.pad(sums, padding, constant_values=jnp.inf)
+
+
+def _short_thresholds(probabilities: Sequence[Array]) -> list[Array]:
+    """The threshold of each outcome but the last, from the probabilities of each."""
+    *early, last = accumulate(probabilities)
+    return [jnp.where(sums < last, sums, jnp.inf) for sums in early]
 
 
 @jax.jit
@@ -46,6 +55,21 @@ def draw(table: Array, row: Array | int, uniform: Array) -> Array:
         # For a batch of draws, one lookup per pass vectorises best. A single draw is best done in one go.
         outcome = stored(outcome) if uniform.ndim or not level else outcome
     return outcome
+
+
+def drawing(probabilities: Array, draws: int) -> Callable[[Array, Array], Array]:
+    """`draw` from these rows as a function of `row` and `uniform`, for about so many draws in all."""
+    outcomes = probabilities.shape[-1]
+    if draws * outcomes > probabilities.size or outcomes > _SUMMED_ON_DEMAND:
+        return partial(draw, thresholds(probabilities))
+
+    # Most rows will not be visited, so only the visited ones are summed.
+    def on_demand(row: Array, uniform: Array) -> Array:
+        table, first = lax.stop_gradient(probabilities), stored(row * outcomes)
+        sums = _short_thresholds([stored(lookup(table, first + outcome)) for outcome in range(outcomes)])
+        return stored(sum((x <= uniform for x in sums), jnp.zeros(uniform.shape, jnp.int32)))
+
+    return on_demand
 
 
 def move_thresholds(kernel: Kernel) -> Array:

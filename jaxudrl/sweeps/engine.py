@@ -91,7 +91,7 @@ def sweep(
     with ExitStack() as stack:
         pool: Pool = stack.enter_context(closing(LocalPool(devices) if client is None else ClusterPool(client)))
         plans = [
-            hardware.choose_layout(program, len(slab.cells) * (len(wanted) if program.uses_seed else 1), pool.hardware)
+            hardware.choose_layout(program, len(slab.cells), len(wanted), pool.hardware)
             for program, slab in zip(programs, slabs, strict=True)
         ]
         about = {**(attrs or {}), **provenance(pool.hardware.name, _float_types(programs)), "steps": steps}

@@ -14,6 +14,7 @@ from jaxudrl.sweeps.tracing import Program
 _CACHE_BYTES = 2**18  # What the largest array of a chunk may take of a core's L2 cache.
 _SMALL_RUN_BYTES = 2**16  # A run whose arrays are larger fills the vectors by itself.
 _SMALL_STREAM_BYTES = 2**13  # The same for a run that only streams its arrays: alone, they stay in the L1 cache.
+_TINY_RUN_BYTES = 2**11
 _FEW_LOOKUPS = 16
 _WIDE_SCATTER = 4096  # A run that scatters so many entries at once gains nothing from lanes.
 _MAX_LANES = 1024
@@ -35,6 +36,7 @@ class Layout(NamedTuple):
     width: int  # Runs per chunk.
     batching: Literal["last", "first", "in turn"]  # Which axis the runs take, or one run after another.
     one_core: bool  # Whether the other cores have chunks of their own.
+    one_point: bool = False  # Whether a chunk's runs differ only in their seeds, and so share kernel, V* and the like.
 
 
 def host_memory() -> int:
@@ -79,8 +81,15 @@ def needs(program: Program) -> Needs:
     return programs.compile_once(("needs", program.digest), measure)
 
 
-def choose_layout(program: Program, runs: int, hardware: Hardware) -> tuple[Layout, int]:
+def choose_layout(program: Program, points: int, seeds: int, hardware: Hardware) -> tuple[Layout, int]:
     """The layout for a program's runs, and how many of its chunks fit in memory at once."""
+    seeds = seeds if program.uses_seed else 1
+    layout, at_once = _layout(program, points * seeds, hardware)
+    idle = -seeds % layout.width  # In the last chunk of a point.
+    return layout._replace(one_point=points == 1 or idle <= seeds // 10), at_once
+
+
+def _layout(program: Program, runs: int, hardware: Hardware) -> tuple[Layout, int]:
     memory, working, scattered, streams = needs(program)
     if memory > hardware.memory:
         raise ValueError(
@@ -97,11 +106,12 @@ def choose_layout(program: Program, runs: int, hardware: Hardware) -> tuple[Layo
     at_once = min(hardware.workers, hardware.memory // memory)
     fitting = _power_of_two(hardware.memory // (2 * at_once * memory))
     # A few lanes fill no vector, which only a tiny run does not do by itself.
-    enough = runs >= at_once * VECTOR // 2 or working <= _SMALL_RUN_BYTES // 8
+    enough = runs >= at_once * VECTOR // 2 or working <= _TINY_RUN_BYTES
     if small and enough and not (streams and compiler.JOINS_LOOPS and working > _SMALL_STREAM_BYTES):
         lanes = int(np.clip(_power_of_two(_CACHE_BYTES // working), 2 * VECTOR, _MAX_LANES))
         width = _even_width(runs, min(lanes, fitting), at_once)
-        width = -(-width // VECTOR) * VECTOR if width > VECTOR else _power_of_two(2 * width - 1)
+        step = 1 if width < VECTOR // 4 else min(_power_of_two(2 * width - 1), VECTOR)
+        width = -(-width // step) * step
         return Layout(width, "last", True), at_once
     width = _even_width(runs, min(_MAX_IN_TURN, _power_of_two(_IN_TURN_BYTES // working), fitting), at_once)
     return Layout(width, "in turn", small or min(runs, at_once) >= hardware.workers), at_once

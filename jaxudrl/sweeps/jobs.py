@@ -84,14 +84,21 @@ class Job:
         return (chunk for chunk in self._begun if chunk.step >= 0)
 
     def next_chunk(self) -> Chunk | None:
-        width = self.layout.width
         if self._begun:
             chunk = self._begun.popleft()
+            width = self._together(chunk.runs)
             if len(chunk.runs) > width:
                 self._begun.appendleft(chunk.rows(slice(width, None)))
             return chunk.rows(slice(width))
-        runs, self._fresh = self._fresh[:width], self._fresh[width:]
-        return self._chunk(runs) if len(runs) else None
+        if not len(self._fresh):
+            return None
+        runs, self._fresh = np.split(self._fresh, [self._together(self._fresh)])
+        return self._chunk(runs)
+
+    def _together(self, runs: np.ndarray) -> int:
+        """How many of these runs, from the first on, go into one chunk."""
+        cells = runs[: self.layout.width] // len(self.table.seeds)
+        return int(np.cumprod(cells == cells[0]).sum()) if self.layout.one_point else len(cells)
 
     def note(self, progress: Progress) -> None:
         """Write a chunk's progress into the table."""

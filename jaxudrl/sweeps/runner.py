@@ -48,7 +48,8 @@ class _Compiled:
     def __init__(self, program: Program, layout: Layout, device: Any) -> None:
         names, held = len(program.recipe.names), len(program.step.consts) + len(program.metrics.consts)
         # What is the same in all runs, such as a kernel that is not swept, is computed and held once.
-        differs = programs.depends(program.start, [True] * (names + 1))[1:]
+        varied = [not layout.one_point] * names + [True]
+        differs = programs.depends(program.start, varied)[1:]
         closure_differs = differs[:held]
         step = jax.make_jaxpr(lambda consts, *args: jax.core.eval_jaxpr(program.step.jaxpr, consts, *args))(
             *_abstract([program.start.out_avals[1 : 1 + len(program.step.consts)], *program.step.in_avals])
@@ -69,7 +70,8 @@ class _Compiled:
 
             # Side by side even if they step in turn, so that what they share is computed once.
             together = layout._replace(batching="first") if layout.batching == "in turn" else layout
-            results = _batched(one_run, [*points.T, seeds], [True] * (names + 1), closure_differs + every, together)
+            inputs = [*(points[0] if layout.one_point else points.T), seeds]
+            results = _batched(one_run, inputs, varied, closure_differs + every, together)
             return results[:held], results[held:]
 
         def advance(closure: list[Array], seeds: Array, state: list[Array], *schedule: Array) -> tuple[Any, Any]:
