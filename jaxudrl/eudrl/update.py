@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxudrl.arrays import keep_positive, normalise, ratio, total
+from jaxudrl.arrays import keep_positive, normalise, ratio, stored_flat, total
 from jaxudrl.checks import Real
 
 
@@ -33,4 +33,4 @@ def next_policy(weights: Array, policy: Array, epsilon: Real, horizon_free: bool
     if normalised:
         weights = policy * goal_shares(weights)
     # An action that flushed to zero would cut off states, whose rows would then reset to uniform.
-    return jnp.broadcast_to(mixed(keep_positive(normalise(weights, 3)), epsilon), policy.shape)
+    return jnp.broadcast_to(stored_flat(mixed(keep_positive(normalise(weights, 3)), epsilon)), policy.shape)

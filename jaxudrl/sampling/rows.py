@@ -11,7 +11,7 @@ from jax import Array, lax
 from jaxudrl.arrays import lookup, stored, stored_alone
 from jaxudrl.kernel import Kernel
 
-_SUMMED_ON_DEMAND = 16
+_SHORT_ROW = 16
 
 
 @jax.jit
@@ -20,10 +20,10 @@ def thresholds(probabilities: Array) -> Array:
 
     An outcome of probability zero is never drawn, even if the sums end under one.
     """
-    probabilities = lax.stop_gradient(probabilities)
+    probabilities = stored(lax.stop_gradient(probabilities))  # So that every sum sees the same rounded terms.
     outcomes = probabilities.shape[-1]
     width = 1 << (outcomes - 1).bit_length()
-    if outcomes <= 8:
+    if outcomes <= _SHORT_ROW:
         table = jnp.full((*probabilities.shape[:-1], width), jnp.inf, probabilities.dtype)
         for outcome, sums in enumerate(_short_thresholds(jnp.unstack(probabilities, axis=-1))):
             table = jnp.where(
@@ -40,6 +40,7 @@ def thresholds(probabilities: Array) -> Array:
 def _short_thresholds(probabilities: Sequence[Array]) -> list[Array]:
     """The threshold of each outcome but the last, from the probabilities of each."""
     *early, last = accumulate(probabilities)
+    last = stored_alone(last)
     return [jnp.where(sums < last, sums, jnp.inf) for sums in early]
 
 
@@ -60,7 +61,7 @@ def draw(table: Array, row: Array | int, uniform: Array) -> Array:
 def drawing(probabilities: Array, draws: int) -> Callable[[Array, Array], Array]:
     """`draw` from these rows as a function of `row` and `uniform`, for about so many draws in all."""
     outcomes = probabilities.shape[-1]
-    if draws * outcomes > probabilities.size or outcomes > _SUMMED_ON_DEMAND:
+    if draws * outcomes > probabilities.size or outcomes > _SHORT_ROW:
         return partial(draw, thresholds(probabilities))
 
     # Most rows will not be visited, so only the visited ones are summed.
