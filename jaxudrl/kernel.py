@@ -34,14 +34,14 @@ class Kernel(NamedTuple):
     padded: Array | None = None  # [S', A * S and more]: for dense counts, the table that holds `weights`.
 
     @staticmethod
-    def of(transition: Array) -> "Kernel":
-        """Lay out `[S, A, S']` probabilities, sparsely if they are known to be mostly zero."""
+    def of(transition: Array, one_in: int = 2) -> "Kernel":
+        """Lay out `[S, A, S']` probabilities, sparsely if in each row at most `one_in` so many can be positive."""
         S, A, _ = transition.shape
         table = checks.numbers("transition", transition)
         # A NaN marks a kernel that failed its checks inside the user's own jit.
         checks.entries("transition", table[..., 0], table[..., 0] >= 0, "a probability cannot be negative")
         support = survey.support(transition) if S > _ALWAYS_DENSE else None
-        if support is None or support.sum(-1).max() > S // 2:
+        if support is None or support.sum(-1).max() > S // one_in:
             return Kernel(checks.constant(table.transpose(2, 1, 0)))
 
         by_pair = support.transpose(1, 0, 2)
@@ -75,7 +75,13 @@ class Kernel(NamedTuple):
     def expect(self, values: Array) -> Array:
         """The weighted sum of `[S', ...]` values after each pair: `[A, S, ...]`."""
         if self.successors is not None:
-            return inner(trailing(self.weights, values.ndim + 2), rows(values, self.successors))
+            weights = trailing(self.weights, values.ndim + 2)
+            fused = inner(weights, rows(values, self.successors))
+            if values.ndim > 1:
+                return fused
+            # For one run, single values are best fetched in one long loop, apart from the sum.
+            fetched = stored(lookup(values, stored(self.successors.ravel()))).reshape(self.successors.shape)
+            return by_layout(stored(inner(weights, fetched)), fused)
         K, A, S = self.weights.shape
         if self.padded is None:
             return einsum("kp,k...->p...", self.weights.reshape(K, A * S), values).reshape(A, S, *values.shape[1:])

@@ -58,7 +58,8 @@ class World(NamedTuple):
 
     @staticmethod
     def of(mdp: MDP) -> "World":
-        return World.on(Kernel.of(require_mdp(mdp).transition), mdp.initial)
+        # Dense counts are read so fast that a table of successors pays only for sparser rows than usual.
+        return World.on(Kernel.of(require_mdp(mdp).transition, one_in=3), mdp.initial)
 
     @staticmethod
     def on(kernel: Kernel, initial: Array) -> "World":

@@ -106,7 +106,7 @@ def _layout(program: Program, runs: int, hardware: Hardware) -> tuple[Layout, in
     at_once = min(hardware.workers, hardware.memory // memory)
     fitting = _power_of_two(hardware.memory // (2 * at_once * memory))
     # A few lanes fill no vector, which only a tiny run does not do by itself.
-    enough = runs >= at_once * VECTOR // 2 or working <= _TINY_RUN_BYTES
+    enough = runs >= at_once * VECTOR // 2 or (runs > at_once and working <= _TINY_RUN_BYTES)
     if small and enough and not (streams and compiler.JOINS_LOOPS and working > _SMALL_STREAM_BYTES):
         lanes = int(np.clip(_power_of_two(_CACHE_BYTES // working), 2 * VECTOR, _MAX_LANES))
         width = _even_width(runs, min(lanes, fitting), at_once)
