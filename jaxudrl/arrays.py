@@ -24,7 +24,7 @@ einsum = partial(jnp.einsum, precision=lax.Precision.HIGHEST)
 
 
 def stored(x: Arrays) -> Arrays:
-    """Compute `x` once, into memory. XLA would otherwise repeat the work inside each of its users."""
+    """Compute arrays once, into memory. XLA would otherwise repeat the work inside each of their users."""
     return lax.optimization_barrier(x)
 
 

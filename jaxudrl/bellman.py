@@ -23,6 +23,7 @@ def by_step(table: Array) -> Array:
 
 def at_step(table: Array, step: Array | int) -> Array:
     """One step's entry of a `[1 or H, ...]` table."""
+    # Never a static slice, which the engine would take for work on the whole table.
     return entry(table, 0 if len(table) == 1 else jnp.int32(step))
 
 
@@ -103,11 +104,8 @@ def shortfall(kernel: Kernel, by_row: Array | None, initial: Array, gaps: Array,
     It is the expected sum of the gaps along the way. Unlike a difference of two values, that
     is exactly zero for an optimal policy, so rounding does not pile up in the regret.
     """
-    S, last, steps = (
-        kernel.n_states,
-        pick(at_step(gaps, len(gaps) - 1), at_step(actions, len(gaps) - 1)),
-        jnp.arange(len(gaps) - 1),
-    )
+    H, _, S = gaps.shape
+    last, steps = pick(at_step(gaps, H - 1), at_step(actions, H - 1)), jnp.arange(H - 1)
 
     def back(loss: Array, step: Array) -> tuple[Array, None]:
         return pick(stored(entry(gaps, step) + kernel.expect(loss)), entry(actions, step)), None

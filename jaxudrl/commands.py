@@ -193,11 +193,11 @@ def _checked_commands(table: Any, mdp: MDP) -> Array:
     xp = checks.namespace(table, mdp.initial)
     table = checks.entries("commands", table, table >= 0, "a probability cannot be negative")
     if table.ndim == 2:
-        flat = checks.distributions("commands", table.ravel(), hint=" over h and g")[:, None]
+        flat = xp.asarray(checks.distributions("commands", table.ravel(), hint=" over h and g"))[:, None]
     else:
         by_state = table.reshape(H * G, -1).T
         # A state that never comes first needs no commands.
         unused = (xp.asarray(mdp.initial) == 0) & (by_state.sum(-1) == 0)
         by_state = xp.where(unused[:, None], 1 / (H * G), by_state)
-        flat = checks.distributions("commands for first state ", by_state, hint=" over h and g").T
-    return jnp.broadcast_to(flat, (H * G, mdp.n_states)).reshape(H, G, -1)
+        flat = xp.asarray(checks.distributions("commands for first state ", by_state, hint=" over h and g")).T
+    return checks.constant(xp.broadcast_to(flat, (H * G, mdp.n_states)).reshape(H, G, -1))

@@ -2,7 +2,7 @@
 
 XLA runs a program as a list of kernels, and a call of one costs more than most steps of a small run.
 It can also compile a loop as one function. JAX 0.12 does that unasked. JAX 0.10, the last release
-for Python 3.11, does it for tiny loops only, so there the program is marked by hand.
+for Python 3.11, does it for tiny loops only, so there the program is marked explicitly.
 """
 
 import math
@@ -12,14 +12,14 @@ from typing import Any, TypeVar
 
 import jax
 from jax.extend.mlir import ir
-from jax.extend.mlir.dialects import func
+from jax.extend.mlir.dialects import func as func_dialect
 
 from jaxudrl import programs
 
 T = TypeVar("T")
 
-_BY_HAND = jax.__version_info__ < (0, 11)
-JOINS_LOOPS = _BY_HAND or jax.__version_info__ >= (0, 12)  # The mark rejects scatters in JAX 0.11.
+_NEEDS_MARK = jax.__version_info__ < (0, 11)
+JOINS_LOOPS = _NEEDS_MARK or jax.__version_info__ >= (0, 12)  # The mark rejects scatters in JAX 0.11.
 # Inside one function, larger products and scatters are slower than as kernels of their own.
 _SMALL_PRODUCT = 2**12
 _SCATTERED_ENTRIES = 2**11
@@ -43,15 +43,15 @@ def compiled(lowered: Any, platform: str, one_core: bool = False) -> Any:
     # Level 3 unrolls short loops in place of vectorising them, but JAX 0.12's products rely on it.
     level = 3 if large_products else 2
     options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": level}
-    skipped = ["small-while-loop-hoisting"] if _BY_HAND or large_products else []
+    skipped = ["small-while-loop-hoisting"] if _NEEDS_MARK or large_products else []
     if one_core:
         skipped.append("cpu-parallel-task-assigner")
         options["xla_cpu_multi_thread_eigen"] = False
-    if _BY_HAND and not large_products and _suits_one_function(operations):
+    if _NEEDS_MARK and not large_products and _suits_one_function(operations):
         _mark_as_one_function(module, operations["optimization_barrier"])
         skipped += ["cpu-parallel-task-assigner", "dot-library-rewriter"]
         options["xla_cpu_use_fusion_emitters"] = False  # Scatters then become loops.
-    elif _BY_HAND:  # This pass would drop the barriers of `arrays.stored` ahead of fusion.
+    elif _NEEDS_MARK:  # This pass would drop the barriers of `arrays.stored` ahead of fusion.
         skipped.append("cse_barrier_expander")
     return lowered.compile(options | {"xla_disable_hlo_passes": ",".join(skipped)})
 
@@ -110,7 +110,8 @@ def _suits_one_function(operations: defaultdict[str, list[Any]]) -> bool:
 
 def _mark_as_one_function(module: Any, barriers: Sequence[Any]) -> None:
     """Move the program into a call with the mark that XLA gives its own tiny loops."""
-    symbols = ir.SymbolTable(module.operation)
+    func: Any = func_dialect  # Its stubs lack the convenient constructors.
+    symbols: Any = ir.SymbolTable(module.operation)
 
     def define(inputs: Any, outputs: Any) -> Any:
         function = func.FuncOp("part", (inputs, outputs), visibility="private", ip=ir.InsertionPoint(module.body))
@@ -119,8 +120,8 @@ def _mark_as_one_function(module: Any, barriers: Sequence[Any]) -> None:
 
     def call_of(function: Any, values: Any, **marks: str) -> Any:
         operation = func.CallOp(function, list(values))
-        marks = {name: ir.StringAttr.get(mark) for name, mark in {"inlineable": "false", **marks}.items()}
-        operation.attributes["mhlo.frontend_attributes"] = ir.DictAttr.get(marks)
+        texts: Any = {name: ir.StringAttr.get(mark) for name, mark in {"inlineable": "false", **marks}.items()}
+        operation.attributes["mhlo.frontend_attributes"] = ir.DictAttr.get(texts)
         return operation
 
     def passed_through(values: Any) -> Any:
@@ -140,10 +141,10 @@ def _mark_as_one_function(module: Any, barriers: Sequence[Any]) -> None:
         main = symbols["main"]
         body = define(main.type.inputs, main.type.results)
         main.entry_block.append_to(body.body)
-        # XLA aborts on an argument that nothing uses, so all of them are used, together.
-        with ir.InsertionPoint.at_block_begin(body.entry_block):
-            used = passed_through(body.arguments)
-        for old, new in zip(body.arguments, used.results, strict=True):
-            old.replace_all_uses_except(new, used.operation)
+        # XLA aborts on an argument that it finds unused, so all of them pass through with the results.
+        *_, end = body.entry_block.operations
+        with ir.InsertionPoint(end):
+            func.return_(list(passed_through([*end.operands, *body.arguments]).results)[: len(end.operands)])
+        end.erase()
         with ir.InsertionPoint(main.add_entry_block()):
             func.return_(call_of(body, main.arguments, xla_cpu_small_call="true").results)

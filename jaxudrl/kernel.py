@@ -35,7 +35,7 @@ class Kernel(NamedTuple):
 
     @staticmethod
     def of(transition: Array, one_in: int = 2) -> "Kernel":
-        """Lay out `[S, A, S']` probabilities, sparsely if in each row at most `one_in` so many can be positive."""
+        """Lay out `[S, A, S']` probabilities, sparsely if no row has over `S / one_in` that may be positive."""
         S, A, _ = transition.shape
         table = checks.numbers("transition", transition)
         # A NaN marks a kernel that failed its checks inside the user's own jit.

@@ -13,7 +13,8 @@ import jaxudrl as ju
 from jaxudrl import programs
 
 REWARDS = np.random.default_rng(0).random((3, 9, 4)).astype(np.float32)
-KERNEL = np.asarray(ju.envs.gridworld(3, 3).transition), np.asarray(ju.envs.gridworld(3, 3, 0.75).transition)
+# With two successors for each pair, every algorithm stores their blend sparsely.
+KERNEL = np.asarray(ju.envs.gridworld(3, 3).transition), np.roll(ju.envs.gridworld(3, 3).transition, 1, 1)
 
 
 def world(x):

@@ -8,7 +8,7 @@ from jax import lax
 from numpy.testing import assert_allclose
 
 from jaxudrl import lanes
-from jaxudrl.arrays import lookup, rows, tally
+from jaxudrl.arrays import jaxudrl_by_layout, lookup, rows, stored_alone, tally
 
 SHARED = np.random.default_rng(0).normal(size=(5, 4, 3)).astype(np.float32)
 INDEX = np.array([[2, 0], [1, 1]])
@@ -62,6 +62,7 @@ PROGRAMS = {
     "gradient": lambda x, i: jax.grad(lambda y: jax.nn.log_softmax(jax.checkpoint(jnp.sin)(y) @ SHARED[0].T)[i].sum())(
         x
     ),
+    "choice of layout": lambda x, i: (stored_alone(x), jax.grad(lambda y: (stored_alone(y * x) ** 2).sum())(x + i)),
     "linear algebra": lambda x, i: jnp.linalg.solve(x.T @ x + jnp.eye(3), x[0]),
 }
 
@@ -74,3 +75,11 @@ def test_agrees_with_vmap(name):
     for found, expected in zip(jax.tree.leaves(ours), jax.tree.leaves(theirs), strict=True):
         assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
         assert_allclose(found, expected, rtol=1e-4, atol=1e-5)
+
+
+def test_only_lanes_take_their_own_form():
+    def choose(x):
+        return jaxudrl_by_layout(x + 1, x + 2)
+
+    assert (jax.vmap(choose)(jnp.zeros(3)) == 1).all()
+    assert (lanes.vmap(choose, jnp.zeros(3)) == 2).all()

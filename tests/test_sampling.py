@@ -5,13 +5,14 @@ import jax.numpy as jnp
 import numpy as np
 import oracles
 import pytest
+from jax.extend.random import threefry_2x32
 from numpy.testing import assert_array_equal
 from scipy import stats
 
 import jaxudrl as ju
 from jaxudrl import keys
 from jaxudrl.sampling.counts import binomial, multinomial
-from jaxudrl.sampling.rows import draw, thresholds
+from jaxudrl.sampling.rows import draw, drawing, thresholds
 
 KEY = jax.random.key(7)
 
@@ -22,13 +23,19 @@ def test_bits_are_jaxs_threefry():
     assert_array_equal(keys.uniform(KEY, (5, 7), jnp.float32) * 2**24, jax.random.bits(KEY, (5, 7)) >> 8)
 
 
+def test_a_pair_of_uniforms_is_the_two_words_of_a_block():
+    blocks = np.r_[np.zeros(6), np.arange(6)].astype(np.uint32)
+    words = threefry_2x32(jax.random.key_data(KEY), blocks).reshape(2, 2, 3)
+    assert_array_equal(np.array(keys.uniform_pair(KEY, (2, 3), jnp.float32)) * 2**24, words >> 8)
+
+
 def test_float64_uniforms_use_the_whole_mantissa(float64):
     numbers = np.asarray(keys.uniform(KEY, (20_000,), jnp.float64))
     assert stats.kstest(numbers, "uniform").pvalue > 1e-4
     assert stats.kstest(numbers * 2**32 % 1, "uniform").pvalue > 1e-4
 
 
-@pytest.mark.parametrize("width", [1, 2, 5, 8, 37])
+@pytest.mark.parametrize("width", [1, 2, 5, 13, 37])
 def test_an_outcome_of_probability_zero_is_never_drawn(width):
     rng = np.random.default_rng(width)
     rows = rng.random((200, width)) * (rng.random((200, width)) < 0.5)
@@ -38,6 +45,8 @@ def test_an_outcome_of_probability_zero_is_never_drawn(width):
     edges = np.c_[np.zeros(200), np.full(200, 1 - 2**-24), np.minimum(table, 0.5)].astype(np.float32)
     outcomes = draw(table, np.arange(200)[:, None], edges)
     assert (np.take_along_axis(rows, np.asarray(outcomes), 1) > 0).all()
+    # With few draws, rows are summed as they are visited.
+    assert_array_equal(drawing(jnp.asarray(rows), 1)(jnp.arange(200)[:, None], edges), outcomes)
 
 
 @pytest.mark.parametrize(
@@ -80,6 +89,18 @@ def test_trajectories_follow_their_law(sizes):
     common = [path for path, p in law.items() if p > 1e-4]
     counts, shares = np.array([seen[path] for path in common]), np.array([law[path] for path in common])
     assert stats.chisquare(counts, counts.sum() * shares / shares.sum()).pvalue > 1e-4
+
+
+def test_first_states_and_commands_may_lie_anywhere():
+    initial, commands = np.array([0, 0, 0.25, 0, 0.75, 0]), np.zeros((3, 6, 6))
+    commands[1, 4, 2], commands[1, [2, 5], 4] = 1, 0.5
+    commands[1, 3, [0, 1, 3, 5]] = 1  # Of states that never come first.
+    task = ju.CommandExtension(ju.MDP(np.full((6, 2, 6), 1 / 6), 3, initial=initial), commands=commands)
+    batch = jax.device_get(ju.sampling.trajectories(KEY, task, task.uniform_policy(), 10_000))
+    seen = Counter(zip(batch.states[:, 0].tolist(), batch.lengths.tolist(), batch.goals.tolist(), strict=True))
+    law = {(2, 2, 4): 2500, (4, 2, 2): 3750, (4, 2, 5): 3750}
+    assert seen.keys() == law.keys()
+    assert stats.chisquare([seen[start] for start in law], list(law.values())).pvalue > 1e-4
 
 
 @pytest.mark.parametrize("segments", ["all", "trailing", "diagonal"])

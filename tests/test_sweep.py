@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
-from oracles import quiet_sweep
+from oracles import quiet_sweep, random_kernel
 from walks import counter, explorer, walk
 
 import jaxudrl as ju
@@ -56,11 +56,33 @@ def test_a_seeds_run_is_the_same_whatever_the_chunks_seeds_and_record():
         xr.testing.assert_allclose(part, whole.sel(seed=part.seed, step=part.step))
 
 
-@pytest.mark.parametrize("batching", ["first", "in turn"])
-def test_the_other_layouts_agree(batching, monkeypatch):
-    expected = quiet_sweep(explorer, {"scale": [0.05, 0.2]}, seeds=5, steps=200, states=True)
-    monkeypatch.setattr(hardware, "choose_layout", lambda *_: (hardware.Layout(4, batching, False), 2))
-    xr.testing.assert_allclose(quiet_sweep(explorer, {"scale": [0.05, 0.2]}, seeds=5, steps=200, states=True), expected)
+@pytest.mark.parametrize("branching", [2, None])  # Sparse counts, and dense ones whose rows are padded.
+def test_the_layouts_agree(branching, monkeypatch):
+    rng = np.random.default_rng(0)
+    mdp = ju.MDP(random_kernel(rng, 7, 3, branching), 4, rng.random((7, 3)))
+
+    def swept(batching):
+        monkeypatch.setattr(hardware, "choose_layout", lambda *_: (hardware.Layout(4, batching, False), 2))
+        axes = {"scale": [0.05, 0.2]}
+        return quiet_sweep(lambda scale: ju.explore.ucb_clip(mdp, 0.3, scale), axes, seeds=5, steps=200, states=True)
+
+    expected = swept("last")
+    xr.testing.assert_allclose(swept("first"), expected, atol=1e-5)
+    xr.testing.assert_allclose(swept("in turn"), expected, atol=1e-5)
+
+
+def test_a_points_seeds_share_chunks_with_no_other_point(monkeypatch):
+    chunks, advance = [], pools.advance_chunk
+
+    def noted(program, layout, device, chunk, record, seconds):
+        chunks.append(chunk.points.ravel().tolist())
+        return advance(program, layout, device, chunk, record, seconds)
+
+    expected = quiet_sweep(walk, DRIFTS, seeds=5, steps=20)
+    monkeypatch.setattr(pools, "advance_chunk", noted)
+    monkeypatch.setattr(hardware, "choose_layout", lambda *_: (hardware.Layout(4, "last", True, one_point=True), 2))
+    xr.testing.assert_allclose(quiet_sweep(walk, DRIFTS, seeds=5, steps=20), expected)
+    assert set(map(tuple, chunks)) == {(0.0,) * 4, (0.0,), (0.5,) * 4, (0.5,)}
 
 
 def test_every_local_device_is_used():

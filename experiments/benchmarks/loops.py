@@ -16,12 +16,12 @@ from jaxudrl.sweeps import runner
 WORK = {
     # 4,096 trajectories of 8 steps: 5 lookups a step, and 36 counts read and written.
     "eudrl-grid": (0, 4096 * 4 * (8 * 5 + 36 * 2)),
-    # H (H + 1) / 2 tables [S, G, G], each written and read, with K (A + 1) products per entry.
-    "exact-small": (10 * 9**3 * 20, 10 * 9**3 * 8),
-    "exact-large": (36 * 25**3 * 20, 36 * 25**3 * 8),
-    # H - 1 products for each backup, which reads the counts, and for the exact evaluation.
+    # H (H - 1) / 2 tables [S, G, G], each written and read, with K (A + 1) products per entry.
+    "exact-small": (6 * 9**3 * 20, 6 * 9**3 * 8),
+    "exact-large": (28 * 25**3 * 20, 28 * 25**3 * 8),
+    # H - 1 products for each backup, which reads the counts, and for the exact evaluation, which may read rows only.
     "clip-dense": (4 * 1000 * 3, 4 * 1000 * 2 * 4),
-    "ucbvi-dense": (19 * 10_000 * 2, 19 * (10_000 + 2 * 200) * 4),
+    "ucbvi-dense": (19 * 12_500, 19 * (12_500 + 2 * 200) * 4),
     "ucbvi-grid": (39 * 1600 * 2, 39 * (1600 + 2 * 400) * 4),
 }
 ROWS = {"loops": list(WORK)}
@@ -38,7 +38,7 @@ def launches(text):
                 yield body[1], trips and int(trips[1])
 
     def count(name):
-        kernels = len(re.findall(r" (?:fusion|dot|custom-call|call|concatenate|scatter)\(", bodies[name]))
+        kernels = len(re.findall(r" (?:fusion|dot|custom-call|concatenate|scatter)\(|xla_cpu_small_call", bodies[name]))
         own = np.array([kernels, len(re.findall(r"\w\[\d[\d,]*\]\S* copy\(", bodies[name]))])
         return own + sum((trips or 1) * count(body) for body, trips in loops(name))
 
@@ -64,10 +64,12 @@ def row(name):
     )
     _, took, _ = timed(work.ours)
     (layout, compiled), per_second = made[0], work.runs * work.steps / took
-    (kernels, copies), (arithmetic, memory) = launches(compiled.advance.as_text()), limits()
+    text = compiled.advance.as_text()
+    (kernels, copies), (arithmetic, memory) = launches(text), limits()
     return {
         "runs per launch": 1 if layout.batching == "in turn" else layout.width,
         "kernels": int(kernels),
+        "in one function": "yes" if "xla_cpu_small_call" in text.partition("\nENTRY")[2] else "no",
         "array copies": int(copies),
         "of the arithmetic limit": f"{WORK[name][0] * per_second / arithmetic:.0%} of {arithmetic / 1e9:.0f} G/s",
         "of the memory limit": f"{WORK[name][1] * per_second / memory:.0%} of {memory / 1e9:.0f} GB/s",

@@ -4,11 +4,12 @@ import jax
 import numpy as np
 import rival_jax
 import rival_numba
+from random_sizes import RANDOM_SIZES
 from timing import device_factor, timed
 from workloads import OTHER_SIZES, RACE
 
 ENOUGH_SEEDS = 64
-ROWS = {"race": list(RACE), "sizes": list(OTHER_SIZES)}
+ROWS = {"race": list(RACE), "sizes": list(OTHER_SIZES), "random": list(RANDOM_SIZES)}
 
 
 def agree(ours, theirs):
@@ -18,7 +19,7 @@ def agree(ours, theirs):
 
 
 def all_agree(work, ours, others):
-    if work.axes:
+    if work.runs > work.seeds:
         return all(agree(ours, theirs) for theirs in others)
     # A few runs say little about their own spread, so every side is compared with a larger sample.
     many = ours if len(ours) >= ENOUGH_SEEDS else work.ours(seeds=ENOUGH_SEEDS).astype(float)
@@ -29,12 +30,12 @@ def all_agree(work, ours, others):
 
 
 def row(name):
-    make, factor = (RACE | OTHER_SIZES)[name], device_factor()
+    make, factor = (RACE | OTHER_SIZES | RANDOM_SIZES)[name], device_factor()
     work, on_cpu = make(factor), make(1)
     results, micro = {}, {}
     # The plain port is slow on a CPU, and would not fit a GPU with all the runs.
     sides = {
-        "plain JAX": lambda: work.rival(rival_jax, max(work.runs // 8, 2)),
+        "plain JAX": lambda: work.rival(rival_jax, min(work.runs, max(work.runs // 8, 2))),
         "Numba": lambda: work.rival(rival_numba, on_cpu.runs),
         "ours": work.ours,
     }

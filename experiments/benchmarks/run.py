@@ -8,7 +8,14 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
 
-SECTIONS = {"race": "race", "loops": "loops", "sizes": "race", "scaling": "scaling", "features": "features"}
+SECTIONS = {
+    "race": "race",
+    "loops": "loops",
+    "sizes": "race",
+    "random": "race",
+    "scaling": "scaling",
+    "features": "features",
+}
 GPU_MINUTES = 8
 _ROW_SECONDS = 60  # No row is begun with less time left.
 

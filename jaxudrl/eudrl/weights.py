@@ -66,7 +66,7 @@ def _all(kernel: Kernel, policy: Array, flow: Array, fulfils: Array) -> Array:
     carry = jnp.zeros((S, G, 0), flow.dtype), jnp.zeros((A, S, 0), flow.dtype)
     for stage in filter(len, np.array_split(np.arange(1, H), _STAGES)):
         carry = jax.tree.map(partial(jnp.pad, pad_width=((0, 0), (0, 0), (0, len(stage) * X))), carry)
-        carry, _ = lax.scan(raise_horizon, carry, stage)
+        carry, _ = lax.scan(raise_horizon, carry, jnp.asarray(stage))
     single_steps = stored(total(stored(total(flow)), 2))[..., None] * one_step
     return jnp.concatenate([single_steps, carry[1]], -1).reshape(A, S, H, X)
 

@@ -67,9 +67,8 @@ class World(NamedTuple):
 
     def no_counts(self, horizon: int) -> Counts:
         K, A, S = self.kernel.weights.shape
-        tables = (
-            jnp.zeros(shape, jnp.int32) for shape in [(K, _width(A * S, self.kernel.successors)), (A, S), (horizon, S)]
-        )
+        width = _width(A * S, self.kernel.successors)
+        tables = (jnp.zeros(shape, jnp.int32) for shape in [(K, width), (A, S), (horizon, S)])
         return Counts(*tables, self.kernel.successors)  # type: ignore[call-arg]
 
     @jax.jit

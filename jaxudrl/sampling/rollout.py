@@ -67,9 +67,7 @@ class Sampler(NamedTuple):
             return put_step(states, after, time + 1), put_step(actions, action, time)
 
         empty = jnp.broadcast_to(first, (H + 1, batch_size)), jnp.zeros((H, batch_size), jnp.int32)
-        states, actions = lax.scan(
-            lambda so_far, time: (act(time, so_far), None), empty, jnp.arange(H, dtype=jnp.int32)
-        )[0]
+        states, actions = lax.fori_loop(np.int32(0), np.int32(H), act, empty)
         return Trajectories(states.T, actions.T, command // G + 1, command % G)
 
 

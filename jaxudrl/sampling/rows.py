@@ -1,4 +1,4 @@
-"""The one way to draw from a row of probabilities: binary search in its running sums."""
+"""The one way to draw from a row of probabilities: by where a uniform number falls in its running sums."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -11,7 +11,7 @@ from jax import Array, lax
 from jaxudrl.arrays import lookup, stored, stored_alone
 from jaxudrl.kernel import Kernel
 
-_SHORT_ROW = 16
+_SHORT_ROW = 16  # Running sums over so many outcomes are written out.
 
 
 @jax.jit
@@ -24,11 +24,10 @@ def thresholds(probabilities: Array) -> Array:
     outcomes = probabilities.shape[-1]
     width = 1 << (outcomes - 1).bit_length()
     if outcomes <= _SHORT_ROW:
+        # Selects vectorise over the rows, which a stack along the last axis does not.
         table = jnp.full((*probabilities.shape[:-1], width), jnp.inf, probabilities.dtype)
         for outcome, sums in enumerate(_short_thresholds(jnp.unstack(probabilities, axis=-1))):
-            table = jnp.where(
-                jnp.arange(width) == outcome, stored_alone(sums)[..., None], table
-            )
+            table = jnp.where(jnp.arange(width) == outcome, stored_alone(sums)[..., None], table)
         return stored(table)
     # A parallel sum rounds each prefix in its own way, which could open a sliver.
     sums = lax.cummax(jnp.where(probabilities > 0, probabilities.cumsum(-1), 0), probabilities.ndim - 1)
