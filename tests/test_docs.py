@@ -35,7 +35,7 @@ def slurm(monkeypatch):
             )
 
         def scale(self, jobs):
-            super().scale(1)
+            return super().scale(min(jobs, 1))  # Closing scales to zero.
 
     monkeypatch.setitem(sys.modules, "dask_jobqueue", types.SimpleNamespace(SLURMCluster=Cluster))
 
