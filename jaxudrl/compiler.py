@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 _NEEDS_MARK = jax.__version_info__ < (0, 11)
 JOINS_LOOPS = _NEEDS_MARK or jax.__version_info__ >= (0, 12)  # The mark rejects scatters in JAX 0.11.
+_DEBUG_FLAGS = ("jax_disable_jit", "jax_debug_nans", "jax_debug_infs")  # An executable cannot honour these.
 # Inside one function, larger products and scatters are slower than as kernels of their own.
 _SMALL_PRODUCT = 2**12
 _SCATTERED_ENTRIES = 2**11
@@ -57,8 +58,8 @@ def compiled(lowered: Any, platform: str, one_core: bool = False) -> Any:
 
 
 def call(function: Callable[..., T], *args: Any) -> T:
-    """`function(*args)` as one compiled program. Inside a transformation, a plain call."""
-    if not programs.at_top_level():
+    """`function(*args)` as one compiled program. Inside a transformation, or while debugging, a plain call."""
+    if not programs.at_top_level() or any(getattr(jax.config, flag) for flag in _DEBUG_FLAGS):
         return function(*args)
     program, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
     inputs = program.consts, *jax.tree.leaves(args)

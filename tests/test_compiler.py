@@ -8,6 +8,7 @@ from jax import lax
 from numpy.testing import assert_allclose
 from test_lanes import PROGRAMS
 
+import jaxudrl as ju
 from jaxudrl import compiler
 from jaxudrl.arrays import stored, tally
 
@@ -45,3 +46,13 @@ def test_a_small_loop_becomes_one_function():
     executable = compiler.compiled(jax.jit(loop).lower(jnp.zeros(500, int), 9), "cpu")
     assert "xla_cpu_small_call" in executable.as_text()
     assert executable(jnp.zeros(500, int), 9).sum() == 27
+
+
+def test_jax_debugging_modes_find_the_operation_that_made_a_nan():
+    algorithm = ju.Algorithm(lambda _: jnp.float32(2), lambda _, x: jnp.log(x), lambda x: {"x": x})
+    with jax.debug_nans(True), pytest.raises(FloatingPointError):
+        ju.run(algorithm, jax.random.key(0), 4)
+    with jax.disable_jit():
+        assert_allclose(ju.run(algorithm, jax.random.key(0), 1)[0], np.log(2), rtol=1e-6)
+        with jax.debug_nans(True), pytest.raises(FloatingPointError, match="in log"):
+            ju.run(algorithm, jax.random.key(0), 4)

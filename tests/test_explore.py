@@ -172,6 +172,14 @@ def test_random_ties_are_uniform_over_the_best_actions():
     oracles.assert_mean(np.eye(4)[ju.final_states(result).policy.ravel()], [1 / 3, 0, 1 / 3, 1 / 3])
 
 
+@pytest.mark.parametrize(("ties", "shares"), [("first", [1, 0]), ("random", [0.5, 0.5])])
+def test_ties_among_very_many_actions(ties, shares):
+    best = np.array([31, 99])
+    mdp = ju.MDP(np.ones((1, 100, 1)), 1, [0.1 + 0.4 * np.isin(np.arange(100), best)])
+    result = quiet_sweep(lambda: ju.explore.ucbvi(mdp, None, ties=ties), seeds=200, steps=100, states=True)
+    oracles.assert_mean(ju.final_states(result).policy.reshape(-1, 1) == best, shares)
+
+
 @pytest.mark.parametrize("bonus", [ju.bonuses.chernoff_hoeffding, ju.bonuses.bernstein_freedman])
 def test_azars_constants_are_optimistic(bonus):
     rng, episodes = np.random.default_rng(2), 60_000

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxudrl import checks
-from jaxudrl.arrays import largest, stored, stored_flat, total
+from jaxudrl.arrays import SHORT_AXIS, largest, stored, stored_flat, total
 from jaxudrl.bellman import at_step, put_step
 from jaxudrl.bonuses import Bonus, DependsOnStep, Evidence
 from jaxudrl.explore.counts import Counts
@@ -97,6 +97,8 @@ def greedy(q: Array, noise: Array | None) -> tuple[Array, Array]:
     if noise is not None:
         rank = jnp.cumsum(tied, 0, dtype=jnp.int32)
         tied &= rank > (noise * total(tied.astype(q.dtype))).astype(jnp.int32)
+    if A > SHORT_AXIS:
+        return best, lax.argmax(tied, 0, jnp.int32)
     action = jnp.full(best.shape, A - 1, jnp.int32)
     for earlier in reversed(range(A - 1)):
         action = jnp.where(tied[earlier], earlier, action)
