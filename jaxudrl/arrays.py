@@ -80,6 +80,11 @@ def entry(x: Array, index: Any) -> Array:
     return lax.dynamic_index_in_dim(x, index, 0, keepdims=False, allow_negative_indices=False)
 
 
+def within(x: Array, span: range, axis: int = 0) -> Array:
+    """The entries in a range of one axis."""
+    return lax.slice_in_dim(x, span.start, span.stop, axis=axis)
+
+
 @jax.jit
 def inner(weights: Array, values: Array) -> Array:
     """Sum `weights * values` over the first axis, broadcasting the others. Weights may be integers."""

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxudrl import checks, survey
-from jaxudrl.arrays import einsum, inner, inner_rows, lookup, rows, stored, total, trailing, whole_vectors
+from jaxudrl.arrays import einsum, inner, inner_rows, lookup, rows, stored, total, trailing, whole_vectors, within
 from jaxudrl.arrays import jaxudrl_by_layout as by_layout
 
 _ALWAYS_DENSE = 6  # With so few states, looking successors up costs more than it saves.
@@ -107,6 +107,10 @@ class Kernel(NamedTuple):
         arriving = rows(mass.reshape(-1, mass.shape[-1]), self.incoming.pairs)
         mixed = stored(einsum("tjg,tgn->tjn", stored(arriving), values)).reshape(-1, values.shape[-1])
         return inner_rows(chain, values, targets), inner_rows(self.weights[..., None], mixed, self.incoming.places)
+
+    def leaving(self, states: range) -> "Kernel":
+        """The rows of some states, for `expect`."""
+        return jax.tree.map(lambda table: within(table, states, 2), Kernel(self.weights, self.successors))
 
     @jax.jit
     def push(self, mass: Array) -> Array:

@@ -5,6 +5,7 @@ sparse. Whoever traces a builder can open a `Survey`, which collects these quest
 them by evaluating the builder over the grid. Without a survey they go unanswered.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -86,3 +87,10 @@ def support(array: Any) -> np.ndarray | None:
     # Fails only if the builder gave another array when the answer was worked out.
     require(answer | (array == 0))
     return answer
+
+
+def span(array: Any, axes: int = 1) -> range:
+    """The flat indices into the first `axes` axes outside which `array` is known to be zero."""
+    mask, count = support(array), math.prod(array.shape[:axes])
+    used = np.arange(count) if mask is None else np.flatnonzero(mask.reshape(count, -1).any(1))
+    return range(used[0], used[-1] + 1)

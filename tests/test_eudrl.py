@@ -86,6 +86,25 @@ def test_sparse_kernels_and_blocks_of_goals_match_enumeration(segments, float64,
         assert_allclose(ju.eudrl.segment_weights(task, policy, segments), expected, atol=1e-13)
 
 
+@pytest.mark.parametrize("segments", ["all", "trailing"])
+@pytest.mark.parametrize(("horizon", "branching"), [(2, None), (4, 2)])
+def test_a_few_first_states_match_enumeration(horizon, branching, segments, float64, monkeypatch):
+    monkeypatch.setattr("jaxudrl.eudrl.weights._ENTRIES_AT_ONCE", 100)
+    spread, policy = oracles.random_task(5, states=7, horizon=horizon, goals=3, branching=branching)
+
+    def task(share):
+        initial = jnp.zeros(7).at[2].set(share).at[4].set(1 - share)
+        mdp = ju.MDP(spread.mdp.transition, horizon, initial=initial)
+        return ju.CommandExtension(mdp, spread.goal_map, spread.commands)
+
+    shares = np.linspace(0, 1, 17)
+    found = quiet_sweep(lambda x: ju.eudrl.exact(task(x), policy, segments), {"x": shares}, steps=1, states=True)
+    for point in (0, 5):
+        expected = enumerated(task(shares[point]), policy, segments)
+        assert_allclose(found["state.policy"][point, 0], expected, atol=1e-12)
+    assert_allclose(after(ju.eudrl.exact(task(shares[5]), policy, segments)), expected, atol=1e-12)
+
+
 @pytest.mark.parametrize(("horizon", "variant"), [*((3, v) for v in VARIANTS), (1, {}), (1, VARIANTS[2])], ids=str)
 def test_sampled_variants_match_their_exact_form(horizon, variant):
     task, policy = oracles.random_task(4, horizon=horizon)

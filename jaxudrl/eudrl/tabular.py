@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxudrl import checks
+from jaxudrl import checks, survey
 from jaxudrl.algorithm import Algorithm
 from jaxudrl.arrays import normalise
 from jaxudrl.checks import Real
@@ -56,16 +56,12 @@ def exact(
         horizon_free: pool all lengths, so that the policy ignores the horizon (GCSL).
         normalised: use `policy * W / (W summed over goals)` in place of W (Eysenbach et al.).
     """
-    model, chosen = require_task(task).model(), selection(segments)
-    return _learner(
-        task,
-        model,
-        lambda _, policy: weights.expected(model, policy, chosen),
-        policy,
-        epsilon,
-        horizon_free,
-        normalised,
-    )
+    model, chosen, starts = require_task(task).model(), selection(segments), survey.span(task.mdp.initial)
+
+    def weigh(_: Array, policy: Array) -> Array:
+        return weights.expected(model, policy, chosen, starts)
+
+    return _learner(task, model, weigh, policy, epsilon, horizon_free, normalised)
 
 
 def sampled(

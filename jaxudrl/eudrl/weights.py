@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxudrl import checks
-from jaxudrl.arrays import entry, inner, stored, total
+from jaxudrl.arrays import einsum, entry, inner, stored, total, within
 from jaxudrl.commands import CommandExtension, Model, inner_layout, public_layout
 from jaxudrl.eudrl.segments import Selection, add_segments
 from jaxudrl.kernel import Kernel
@@ -22,9 +22,12 @@ _ENTRIES_AT_ONCE = 2**21
 _ROLLED_OUT_AT_ONCE = 4096
 
 
-@partial(jax.jit, static_argnums=2)
-def expected(model: Model, policy: Array, chosen: Selection) -> Array:
-    """The expected number of segments per trajectory (equation 3.1, before normalising)."""
+@partial(jax.jit, static_argnums=(2, 3))
+def expected(model: Model, policy: Array, chosen: Selection, starts: range | None = None) -> Array:
+    """The expected number of segments per trajectory (equation 3.1, before normalising).
+
+    `starts` holds every possible first state. The horizon H takes the most work, and visits no others.
+    """
     policy = inner_layout(policy)
     flow = model.visits(policy)[:, None] * policy  # [H, A, S, G']
     if chosen.fulfilled:
@@ -35,40 +38,63 @@ def expected(model: Model, policy: Array, chosen: Selection) -> Array:
     per_goal = S * G * (1 if chosen.trailing else H) * (A if model.kernel.incoming is None else 1)
     blocks = -(-G // max(_ENTRIES_AT_ONCE // per_goal, 1))
     fulfils = jnp.pad(model.fulfils(), ((0, 0), (0, -G % blocks))).reshape(S, blocks, -1).swapaxes(0, 1)
-    weights = lax.map(partial(_trailing if chosen.trailing else _all, model.kernel, policy[::-1], flow[::-1]), fulfils)
+    few = starts if starts and H > 1 and len(starts) <= max(S // A, 1) else None
+    of_block = partial(_trailing if chosen.trailing else _all, model.kernel, policy[::-1], flow[::-1], few)
+    weights = lax.map(of_block, fulfils)
     return weights.transpose(3, 0, 4, 2, 1).reshape(H, -1, S, A)[:, :G]
 
 
-def _trailing(kernel: Kernel, policy: Array, flow: Array, fulfils: Array) -> Array:
+def _trailing(kernel: Kernel, policy: Array, flow: Array, starts: range | None, fulfils: Array) -> Array:
     """W `[A, S, length, X]` for the X goals in `fulfils`; `policy` and `flow` are `[h - 1, A, S, G']`.
 
     It goes up through the remaining horizon h, and holds for that h alone
     `reach[s, g', x]` = P(goal x at the end | s, the policy under (h, g')).
     """
     no_steps = jnp.repeat(fulfils[:, None], policy.shape[-1], 1)
-    _, weights = lax.scan(lambda reach, inputs: kernel.expect_and_mix(reach, *inputs), no_steps, (policy, flow))
-    return jnp.moveaxis(weights, 0, 2)
+    in_full = (policy[:-1], flow[:-1]) if starts else (policy, flow)
+    reach, weights = lax.scan(lambda reach, inputs: kernel.expect_and_mix(reach, *inputs), no_steps, in_full)
+    weights = jnp.moveaxis(weights, 0, 2)
+    if not starts:
+        return weights
+    return _add_first_steps(jnp.pad(weights, ((0, 0), (0, 0), (0, 1), (0, 0))), kernel, reach, flow[-1], starts)
 
 
-def _all(kernel: Kernel, policy: Array, flow: Array, fulfils: Array) -> Array:
+def _all(kernel: Kernel, policy: Array, flow: Array, starts: range | None, fulfils: Array) -> Array:
     """As `_trailing`, with `reach[s, g', (l, x)]` for every number of steps `1 <= l < h`."""
     (H, A, S, G), X = policy.shape, fulfils.shape[1]
     one_step = stored(kernel.expect(fulfils))  # [A, S, X]. No command has a say in it, so it is found once.
 
+    def reach_after(h: Array | int, longer: Array) -> Array:
+        shortest = stored(inner(entry(policy, h - 1)[..., None], one_step[:, :, None]))
+        return stored(jnp.concatenate([shortest, longer], -1))
+
     def raise_horizon(carry: tuple[Array, Array], h: Array) -> tuple[tuple[Array, Array], None]:
         longer, weights = carry
-        shortest = stored(inner(entry(policy, h - 1)[..., None], one_step[:, :, None]))
-        reach = stored(jnp.concatenate([shortest, longer[..., :-X]], -1))
-        longer, more = kernel.expect_and_mix(reach, entry(policy, h), entry(flow, h))
+        longer, more = kernel.expect_and_mix(reach_after(h, longer[..., :-X]), entry(policy, h), entry(flow, h))
         return (longer, weights + more), None
 
+    def widened(table: Array, lengths: int) -> Array:
+        return jnp.pad(table, ((0, 0), (0, 0), (0, lengths * X)))
+
     # Only lengths up to h occur, so the tables grow in stages.
-    carry = jnp.zeros((S, G, 0), flow.dtype), jnp.zeros((A, S, 0), flow.dtype)
-    for stage in filter(len, np.array_split(np.arange(1, H), _STAGES)):
-        carry = jax.tree.map(partial(jnp.pad, pad_width=((0, 0), (0, 0), (0, len(stage) * X))), carry)
-        carry, _ = lax.scan(raise_horizon, carry, jnp.asarray(stage))
+    longer, weights = jnp.zeros((S, G, 0), flow.dtype), jnp.zeros((A, S, 0), flow.dtype)
+    for stage in filter(len, np.array_split(np.arange(1, H - bool(starts)), _STAGES)):
+        carry = widened(longer, len(stage)), widened(weights, len(stage))
+        (longer, weights), _ = lax.scan(raise_horizon, carry, jnp.asarray(stage))
     single_steps = stored(total(stored(total(flow)), 2))[..., None] * one_step
-    return jnp.concatenate([single_steps, carry[1]], -1).reshape(A, S, H, X)
+    if not starts:
+        return jnp.concatenate([single_steps, weights], -1).reshape(A, S, H, X)
+    weights = jnp.concatenate([*stored((single_steps, weights)), jnp.zeros_like(single_steps)], -1)
+    return _add_first_steps(weights.reshape(A, S, H, X), kernel, reach_after(H - 1, longer), flow[-1], starts)
+
+
+def _add_first_steps(weights: Array, kernel: Kernel, reach: Array, flow: Array, starts: range) -> Array:
+    """Add the segments that begin at h = H to the last lengths of W. `reach` is that of `H - 1`."""
+    A, _, H, X = weights.shape
+    arriving = stored(kernel.leaving(starts).expect(reach))
+    more = stored(einsum("asg,asgn->asn", within(flow, starts, 1), arriving)).reshape(A, len(starts), -1, X)
+    corner, weights = (0, starts.start, H - more.shape[2], 0), stored(weights)
+    return lax.dynamic_update_slice(weights, stored(more + lax.dynamic_slice(weights, corner, more.shape)), corner)
 
 
 def sampler(

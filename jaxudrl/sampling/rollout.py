@@ -1,6 +1,5 @@
 """Batches of trajectories from a command extension."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -11,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxudrl import checks, survey
-from jaxudrl.arrays import entry, stored
+from jaxudrl.arrays import entry, stored, within
 from jaxudrl.bellman import put_step
 from jaxudrl.commands import CommandExtension, require_task
 from jaxudrl.kernel import Kernel
@@ -41,9 +40,9 @@ class Sampler(NamedTuple):
     @staticmethod
     def of(task: CommandExtension, kernel: Kernel) -> "Sampler":
         # Often there is one first state and one first horizon. Leaving the rest out shortens the searches.
-        states, commands = _possible(task.mdp.initial, 1), _possible(task.commands, 2)
-        by_state = task.commands.reshape(-1, kernel.n_states)[commands, states].T
-        tables = move_thresholds(kernel), thresholds(task.mdp.initial[states]), thresholds(by_state)
+        states, commands = survey.span(task.mdp.initial), survey.span(task.commands, 2)
+        by_state = within(within(task.commands.reshape(-1, kernel.n_states), commands).T, states)
+        tables = move_thresholds(kernel), thresholds(within(task.mdp.initial, states)), thresholds(by_state)
         return Sampler(kernel, *tables, checks.constant(np.array([states.start, commands.start], np.int32)))
 
     def following(self, policy: Array, in_all: int) -> Callable[[Array, int], Trajectories]:
@@ -69,13 +68,6 @@ class Sampler(NamedTuple):
         empty = jnp.broadcast_to(first, (H + 1, batch_size)), jnp.zeros((H, batch_size), jnp.int32)
         states, actions = lax.fori_loop(np.int32(0), np.int32(H), act, empty)
         return Trajectories(states.T, actions.T, command // G + 1, command % G)
-
-
-def _possible(probabilities: Array, axes: int) -> slice:
-    """The range of flat indices into the first `axes` axes outside which all probabilities are known to be zero."""
-    support, count = survey.support(probabilities), math.prod(probabilities.shape[:axes])
-    used = np.arange(count) if support is None else np.flatnonzero(support.reshape(count, -1).any(1))
-    return slice(int(used[0]), int(used[-1]) + 1)
 
 
 def trajectories(key: Array, task: CommandExtension, policy: Table, batch_size: int) -> Trajectories:
