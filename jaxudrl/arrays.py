@@ -16,6 +16,7 @@ Arrays = TypeVar("Arrays")
 
 SHORT_AXIS = 64  # Longer sums are not written out: they would take too long to compile.
 VECTOR = 16  # float32 lanes of the widest CPU vectors.
+FEW_CHOICES = 16  # Up to here, `select` beats `lookup`.
 _STREAMS = 10
 _STRETCH = 30
 
@@ -126,6 +127,16 @@ def rows(table: Array, index: Any) -> Array:
 def lookup(table: Array, index: Array) -> Array:
     """Entries of `table` at flat indices known to be in range."""
     return rows(stored(table.reshape(-1)), index)
+
+
+def select(options: Array, index: Array) -> Array:
+    """The entry of the first axis that `index` names, by a tree of selects. They vectorise; a gather does not."""
+    left, bit = _slices(options, 0), 1
+    while len(left) > 1:
+        odd = (index & bit) > 0
+        pairs = zip(left[::2], left[1::2], strict=False)
+        left, bit = [jnp.where(odd, second, first) for first, second in pairs] + left[-1:] * (len(left) % 2), 2 * bit
+    return jnp.broadcast_to(left[0], index.shape)
 
 
 def tally(table: Array, index: Array, amount: Array | int = 1) -> Array:

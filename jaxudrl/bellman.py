@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxudrl.arrays import entry, inner, inner_rows, keep_positive, largest, lookup, stored, total
+from jaxudrl.arrays import FEW_CHOICES, entry, inner, inner_rows, keep_positive, largest, lookup, select, stored, total
 from jaxudrl.arrays import jaxudrl_by_layout as by_layout
 from jaxudrl.kernel import Kernel
 
@@ -129,9 +129,4 @@ def shortfall(kernel: Kernel, by_row: Array | None, initial: Array, gaps: Array,
 def pick(table: Array, actions: Array) -> Array:
     """The entry of an `[A, S]` table at each state's action."""
     A, S = table.shape
-    if A > 16:
-        return lookup(table, actions * S + jnp.arange(S))
-    picked = table[0]
-    for action in range(1, A):  # Selects fuse and vectorise; a gather does neither.
-        picked = jnp.where(actions == action, table[action], picked)
-    return picked
+    return select(table, actions) if A <= FEW_CHOICES else lookup(table, actions * S + jnp.arange(S))

@@ -11,7 +11,20 @@ import numpy as np
 from jax import Array
 
 from jaxudrl import checks, survey
-from jaxudrl.arrays import einsum, inner, inner_rows, lookup, rows, stored, total, trailing, whole_vectors, within
+from jaxudrl.arrays import (
+    FEW_CHOICES,
+    einsum,
+    inner,
+    inner_rows,
+    lookup,
+    rows,
+    select,
+    stored,
+    total,
+    trailing,
+    whole_vectors,
+    within,
+)
 from jaxudrl.arrays import jaxudrl_by_layout as by_layout
 
 _ALWAYS_DENSE = 6  # With so few states, looking successors up costs more than it saves.
@@ -80,7 +93,8 @@ class Kernel(NamedTuple):
             if values.ndim > 1:
                 return fused
             # For one run, single values are best fetched in one long loop, apart from the sum.
-            fetched = stored(lookup(values, stored(self.successors.ravel()))).reshape(self.successors.shape)
+            fetch = select if len(values) <= FEW_CHOICES else lookup
+            fetched = stored(fetch(values, stored(self.successors.ravel()))).reshape(self.successors.shape)
             return by_layout(stored(inner(weights, fetched)), fused)
         K, A, S = self.weights.shape
         if self.padded is None:

@@ -14,7 +14,7 @@ from jaxudrl.sweeps.tracing import Program
 _CACHE_BYTES = 2**18  # What the largest array of a chunk may take of a core's L2 cache.
 _SMALL_RUN_BYTES = 2**16  # A run whose arrays are larger fills the vectors by itself.
 _SMALL_STREAM_BYTES = 2**13  # The same for a run that only streams its arrays: alone, they stay in the L1 cache.
-_TINY_RUN_BYTES = 2**11  # Up to here, even a few lanes pay.
+_TINY_RUN_BYTES = 2**11  # Up to here, even four lanes pay.
 _FEW_LOOKUPS = 16
 _WIDE_SCATTER = 4096  # A run that scatters so many entries at once gains nothing from lanes.
 _MAX_LANES = 1024
@@ -105,11 +105,11 @@ def _layout(program: Program, runs: int, hardware: Hardware) -> tuple[Layout, in
 
     at_once = min(hardware.workers, hardware.memory // memory)
     fitting = _power_of_two(hardware.memory // (2 * at_once * memory))
-    enough = runs >= at_once * VECTOR // 2 or (runs > at_once and working <= _TINY_RUN_BYTES)
+    enough = runs >= at_once * VECTOR // 2 or (runs > 3 * at_once and working <= _TINY_RUN_BYTES)
     if small and enough and not (streams and compiler.JOINS_LOOPS and working > _SMALL_STREAM_BYTES):
         lanes = int(np.clip(_power_of_two(_CACHE_BYTES // working), 2 * VECTOR, _MAX_LANES))
         width = _even_width(runs, min(lanes, fitting), at_once)
-        vector = 1 if width < VECTOR // 4 else min(_power_of_two(2 * width - 1), VECTOR)
+        vector = min(_power_of_two(2 * width - 1), VECTOR)
         return Layout(-(-width // vector) * vector, "last", True), at_once
     width = _even_width(runs, min(_MAX_IN_TURN, _power_of_two(_IN_TURN_BYTES // working), fitting), at_once)
     return Layout(width, "in turn", small or min(runs, at_once) >= hardware.workers), at_once
