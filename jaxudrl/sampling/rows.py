@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxudrl.arrays import jaxudrl_by_layout as by_layout
 from jaxudrl.arrays import lookup, stored, stored_alone
 from jaxudrl.kernel import Kernel
 
@@ -48,13 +49,21 @@ def draw(table: Array, row: Array | int, uniform: Array) -> Array:
     """The outcome that each uniform number selects in its (flat) row of a `thresholds` table."""
     width = table.shape[-1]
     first = jnp.asarray(row, jnp.int32) * width
-    outcome = jnp.zeros(uniform.shape, jnp.int32)
-    for level in reversed(range(width.bit_length() - 1)):
-        stride = 1 << level
-        outcome += (lookup(table, first + outcome + (stride - 1)) <= uniform) * jnp.int32(stride)
-        # For a batch of draws, one lookup per pass vectorises best. A single draw is best done in one go.
-        outcome = stored(outcome) if uniform.ndim or not level else outcome
-    return outcome
+
+    def search(ways: int) -> Array:
+        outcome, left = jnp.zeros(uniform.shape, jnp.int32), width
+        while left > 1:
+            stride = max(left // ways, 1)
+            passed = (
+                lookup(table, first + outcome + place) <= uniform for place in range(stride - 1, left - 1, stride)
+            )
+            outcome, left = sum((x * jnp.int32(stride) for x in passed), outcome), stride
+            # For a batch of draws, one lookup per pass vectorises best. A single draw is best done in one go.
+            outcome = stored(outcome) if uniform.ndim or left == 1 else outcome
+        return outcome
+
+    # A lone draw waits for each lookup, so it makes several at once.
+    return search(2) if uniform.ndim else by_layout(search(8), search(2))
 
 
 def drawing(probabilities: Array, draws: int) -> Callable[[Array, Array], Array]:
