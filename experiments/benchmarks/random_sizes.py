@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from workloads import dense, eudrl, grids, optimism, sloped_grid, two_dense
 
-SEED = int(os.environ.get("SIZES_SEED", 2027))
+SEED = int(os.environ.get("SIZES_SEED", 1))  # Change it after tuning on its rows.
 EACH = 8
 _NANOSECONDS = 6e8  # Of one core, for Numba. The costs below are rough, and only set the number of steps.
 
