@@ -16,9 +16,9 @@ from jaxudrl.sweeps import runner
 WORK = {
     # 4,096 trajectories of 8 steps: 5 lookups a step, and 36 counts read and written.
     "eudrl-grid": (0, 4096 * 4 * (8 * 5 + 36 * 2)),
-    # H (H - 1) / 2 tables [S, G, G], each written and read, with K (A + 1) products per entry.
-    "exact-small": (6 * 9**3 * 20, 6 * 9**3 * 8),
-    "exact-large": (28 * 25**3 * 20, 28 * 25**3 * 8),
+    # (H - 1) (H - 2) / 2 tables [S, G, G], each written and read, with K (A + 1) products per entry.
+    "exact-small": (3 * 9**3 * 20, 3 * 9**3 * 8),
+    "exact-large": (21 * 25**3 * 20, 21 * 25**3 * 8),
     # H - 1 products for each backup, which reads the counts, and for the exact evaluation, which may read rows only.
     "clip-dense": (4 * 1000 * 3, 4 * 1000 * 2 * 4),
     "ucbvi-dense": (19 * 12_500, 19 * (12_500 + 2 * 200) * 4),
