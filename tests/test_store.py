@@ -60,6 +60,12 @@ def expected(**changes):
     return quiet_sweep(walk, AXES, **CALL | changes)
 
 
+def assert_as_expected(result, apart):
+    """Seeds that ran in a smaller sweep had another layout, and so are equal only up to rounding."""
+    xr.testing.assert_equal(result.drop_sel(seed=apart), expected().drop_sel(seed=apart))
+    xr.testing.assert_allclose(result, expected(), rtol=1e-6, atol=1e-5)
+
+
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and not path.name.startswith(".")}
 
@@ -91,12 +97,13 @@ def test_a_stopped_sweep_opens_and_resumes_where_it_was(stopped, turns):
 
 
 def test_more_seeds_compute_only_the_new_ones_and_fewer_lose_nothing(tmp_path, turns):
-    quiet_sweep(walk, AXES, path=tmp_path, **CALL | {"seeds": [7, 2]})
+    first = quiet_sweep(walk, AXES, path=tmp_path, **CALL | {"seeds": [7, 2]})
     turns.steps = 0
     more = quiet_sweep(walk, AXES, path=tmp_path, **CALL)
     fewer = quiet_sweep(walk, AXES, path=tmp_path, **CALL | {"seeds": [9, 1]})
     assert turns.steps == 2 * 8 * 40
-    xr.testing.assert_equal(more, expected())
+    xr.testing.assert_equal(more.sel(seed=[7, 2]), first)
+    assert_as_expected(more, apart=[7, 2])
     xr.testing.assert_equal(fewer, more.sel(seed=[9, 1]))
     xr.testing.assert_equal(ju.load(tmp_path).sortby("seed"), more)
 
@@ -105,7 +112,7 @@ def test_asking_a_stopped_sweep_for_other_seeds_keeps_its_work(stopped):
     before = ju.load(stopped).reached
     quiet_sweep(walk, AXES, path=stopped, **CALL | {"seeds": [0, 77]})
     assert (ju.load(stopped).reached.sel(seed=before.seed) >= before).all()
-    xr.testing.assert_equal(quiet_sweep(walk, AXES, path=stopped, **CALL), expected())
+    assert_as_expected(quiet_sweep(walk, AXES, path=stopped, **CALL), apart=[0])
     assert ju.load(stopped).sizes["seed"] == 11
 
 
