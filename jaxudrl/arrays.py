@@ -134,8 +134,9 @@ def select(options: Array, index: Array) -> Array:
     left, bit = _slices(options, 0), 1
     while len(left) > 1:
         odd = (index & bit) > 0
-        pairs = zip(left[::2], left[1::2], strict=False)
-        left, bit = [jnp.where(odd, second, first) for first, second in pairs] + left[-1:] * (len(left) % 2), 2 * bit
+        pairs, unpaired = zip(left[::2], left[1::2], strict=False), left[-1:] if len(left) % 2 else []
+        left = [jnp.where(odd, second, first) for first, second in pairs] + unpaired
+        bit *= 2
     return jnp.broadcast_to(left[0], index.shape)
 
 

@@ -231,7 +231,8 @@ def _dot(call: _Call) -> Any:
     terms = math.prod(left.shape[axis] for axis in left_summed)
     # With one side shared by all lanes, it is a matrix product, which wins from a modest size on.
     shared = sum(atom.aval.size for atom, batched in zip(call.eqn.invars, call.batched, strict=True) if not batched)
-    if not 0 < terms <= (_MANY_TERMS if not shared else arrays.SHORT_AXIS if shared <= _SMALL_MATRIX else _FEW_TERMS):
+    beside_shared = arrays.SHORT_AXIS if shared <= _SMALL_MATRIX else _FEW_TERMS
+    if not 0 < terms <= (beside_shared if shared else _MANY_TERMS):
         return _by_vmap(call)
 
     def arranged(index: int, summed: Sequence[int], paired: Sequence[int], first_free: int) -> Array:
