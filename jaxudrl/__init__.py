@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from jaxudrl.algorithm import Algorithm, run
     from jaxudrl.commands import CommandExtension
     from jaxudrl.mdp import MDP
-    from jaxudrl.sweeps import SaveError, StoreError, final_states, load, sweep
+    from jaxudrl.results import SaveError, StoreError, final_states, load
+    from jaxudrl.sweeps import sweep
 
 __all__ = [
     "MDP",
@@ -39,7 +40,8 @@ _HOMES = {
     "MDP": "mdp",
     "CommandExtension": "commands",
     **dict.fromkeys(["Algorithm", "run"], "algorithm"),
-    **dict.fromkeys(["SaveError", "StoreError", "final_states", "load", "sweep"], "sweeps"),
+    **dict.fromkeys(["SaveError", "StoreError", "final_states", "load"], "results"),
+    "sweep": "sweeps",
 }
 
 

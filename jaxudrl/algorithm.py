@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxudrl import checks, compiler, survey
-from jaxudrl.keys import as_key, fold_in
+from jaxudrl import _checks as checks
+from jaxudrl._backends.cpu import compiler
+from jaxudrl._ops.keys import as_key, fold_in
 
 MAX_STEPS = checks.MAX_COUNT - 1
 
@@ -82,7 +83,7 @@ def require_algorithm(value: Any, steps: int) -> Algorithm:
 
 def checked_record(record: Sequence[int] | np.ndarray, steps: int) -> np.ndarray:
     """The steps to record, as increasing int32 numbers."""
-    if survey.is_traced(record):
+    if checks.is_traced(record):
         raise ValueError("record cannot be traced: pass a list or a NumPy array.")
     numbers = checks.numbers("record", record)
     if numbers.ndim != 1 or not numbers.size:

@@ -14,9 +14,9 @@ from typing import ParamSpec
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxudrl import checks
-from jaxudrl.checks import Real
-from jaxudrl.kernel import Kernel
+from jaxudrl import _checks as checks
+from jaxudrl._checks import Real
+from jaxudrl._ops.kernel import Kernel
 
 __all__ = [
     "Evidence",

@@ -7,11 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxudrl import bellman, checks, survey
-from jaxudrl.arrays import normalise, total
-from jaxudrl.kernel import Kernel
+from jaxudrl import _checks as checks
+from jaxudrl._ops import bellman
+from jaxudrl._ops.arrays import normalise, total
+from jaxudrl._ops.kernel import Kernel
+from jaxudrl._tracing.pytrees import Validated
 from jaxudrl.mdp import MDP, Table, require_mdp
-from jaxudrl.pytrees import Validated
 
 
 class CommandExtension(Validated):
@@ -40,7 +41,7 @@ class CommandExtension(Validated):
             table = checks.finite("commands", commands, mdp.dtype)
             G = table.shape[1] if table.ndim > 1 else S
             checks.shape("commands", table, HG=(H, G), HGS=(H, G, S))
-        elif survey.is_traced(goals):
+        elif checks.is_traced(goals):
             raise ValueError("A traced goal_map hides the number of goals: use a NumPy array, or pass commands.")
         else:
             G = int(checks.indices("goal_map", goals, checks.MAX_STATES, "goals").max()) + 1

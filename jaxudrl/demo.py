@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 import jaxudrl as ju
-from jaxudrl.checks import Real
+from jaxudrl._checks import Real
 
 _BATCH, _ITERATIONS = 10_000, 5
 _EXACT: dict[str, Any] = {"color": "black", "linestyle": ":", "linewidth": 1.2}

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxudrl import bellman, checks
-from jaxudrl.kernel import Kernel
+from jaxudrl import _checks as checks
+from jaxudrl._ops import bellman
+from jaxudrl._ops.kernel import Kernel
 from jaxudrl.mdp import MDP, Table, require_mdp
 
 __all__ = ["evaluate", "gaps", "min_gap", "occupancy", "reachable", "solve"]

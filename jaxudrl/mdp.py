@@ -11,8 +11,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxudrl import checks, survey
-from jaxudrl.pytrees import Validated
+from jaxudrl import _checks as checks
+from jaxudrl._tracing.pytrees import Validated
 
 Table = ArrayLike | Sequence[Any]
 
@@ -127,7 +127,7 @@ def _checked_transition(transition: Table) -> Array:
         raise ValueError(f"transition has shape {list(array.shape)}; it must be [S, A, S'].{fix}")
     checks.problem_size(*array.shape[:2])
     hint = " over the next state"
-    if not survey.is_traced(array) and np.allclose(array.sum(0), 1, atol=1e-3):
+    if not checks.is_traced(array) and np.allclose(array.sum(0), 1, atol=1e-3):
         hint += ". The first axis does sum to 1: if it is the next state, transpose the array"
     return checks.distributions("transition", array, hint=hint)
 

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 from test_lanes import PROGRAMS
 
 import jaxudrl as ju
-from jaxudrl import compiler
-from jaxudrl.arrays import stored, tally
+from jaxudrl._backends.cpu import compiler
+from jaxudrl._backends.cpu.forms import stored, tally
 
 TABLE = np.arange(5000.0)
 CASES = PROGRAMS | {

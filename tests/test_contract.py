@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from oracles import quiet_sweep
 
 import jaxudrl as ju
-from jaxudrl import programs
+from jaxudrl._tracing import programs
 
 REWARDS = np.random.default_rng(0).random((3, 9, 4)).astype(np.float32)
 # With two successors for each pair, every algorithm stores their blend sparsely.

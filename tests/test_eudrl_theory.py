@@ -2,8 +2,7 @@ import jax
 import numpy as np
 import oracles
 import pytest
-from hypothesis import event, given, settings
-from hypothesis import strategies as st
+from hypothesis import event, given, settings, strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import quiet_sweep
 

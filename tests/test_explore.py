@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oracles import quiet_sweep
 
 import jaxudrl as ju
-from jaxudrl.arrays import RunningSum
+from jaxudrl._ops.arrays import RunningSum
 
 KEY = jax.random.key(0)
 S, A, H, K, DELTA = 7, 2, 3, 1000, 0.1

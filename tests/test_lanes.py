@@ -7,8 +7,8 @@ import pytest
 from jax import lax
 from numpy.testing import assert_allclose
 
-from jaxudrl import lanes
-from jaxudrl.arrays import jaxudrl_by_layout, lookup, rows, stored_alone, tally
+from jaxudrl._backends.cpu import lanes
+from jaxudrl._backends.cpu.forms import jaxudrl_by_layout, lookup, rows, stored_alone, tally
 
 SHARED = np.random.default_rng(0).normal(size=(5, 4, 3)).astype(np.float32)
 INDEX = np.array([[2, 0], [1, 1]])

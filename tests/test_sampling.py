@@ -10,9 +10,9 @@ from numpy.testing import assert_array_equal
 from scipy import stats
 
 import jaxudrl as ju
-from jaxudrl import keys
-from jaxudrl.sampling.counts import binomial, multinomial
-from jaxudrl.sampling.rows import draw, drawing, thresholds
+from jaxudrl._ops import keys
+from jaxudrl._ops.draws import draw, drawing, thresholds
+from jaxudrl._ops.multinomial import binomial, multinomial
 
 KEY = jax.random.key(7)
 

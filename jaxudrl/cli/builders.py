@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxudrl import checks, envs
+from jaxudrl import _checks as checks, envs
 from jaxudrl.algorithm import Algorithm
 from jaxudrl.cli import values
 from jaxudrl.cli.catalogue import ALGORITHMS, ENVIRONMENTS, PARTS, Factory, kind_of, settings_of

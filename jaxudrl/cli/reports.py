@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 import jaxudrl as ju
-from jaxudrl import checks
+from jaxudrl import _checks as checks
 from jaxudrl.cli import text, values
 
 _ABOUT = ("command", "versions", "device", "dtype")

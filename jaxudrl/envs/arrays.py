@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxudrl import checks
+from jaxudrl import _checks as checks
 from jaxudrl.mdp import MDP, Table, require_mdp
 
 FORMAT = 1

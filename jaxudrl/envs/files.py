@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from jaxudrl import checks
+from jaxudrl import _checks as checks
 from jaxudrl.envs.arrays import from_npz, require_horizon
 from jaxudrl.envs.grid import gridworld
 from jaxudrl.envs.table import from_csv

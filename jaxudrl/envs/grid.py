@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxudrl import checks
-from jaxudrl.checks import Real
+from jaxudrl import _checks as checks
+from jaxudrl._checks import Real
 from jaxudrl.envs.zoo import moves, slippery
 from jaxudrl.mdp import MDP
 

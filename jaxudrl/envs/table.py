@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxudrl import checks
+from jaxudrl import _checks as checks
 from jaxudrl.envs.arrays import from_arrays, tabulate
 from jaxudrl.mdp import MDP
 

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxudrl import checks, survey
-from jaxudrl.checks import Real
+from jaxudrl import _checks as checks
+from jaxudrl._checks import Real
 from jaxudrl.mdp import MDP, Table
 
 
@@ -144,7 +144,7 @@ def random_mdp(
         rows = _dirichlet(jax.random.key(seed), concentration, jnp.zeros(chosen.shape))
     place = (np.arange(states)[:, None, None], np.arange(actions)[:, None], chosen)
     transition = np.zeros((states, actions, states), rows.dtype)
-    if survey.is_traced(rows):
+    if checks.is_traced(rows):
         return MDP(jnp.asarray(transition).at[place].set(rows), horizon, reward)
     transition[place] = rows
     return MDP(transition, horizon, reward)

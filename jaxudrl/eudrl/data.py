@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxudrl import checks
+from jaxudrl import _checks as checks
 from jaxudrl.commands import CommandExtension, require_task
 from jaxudrl.eudrl.segments import count_segments, selection
 from jaxudrl.eudrl.update import next_policy

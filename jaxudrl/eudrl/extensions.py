@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxudrl import bellman, checks, survey
+from jaxudrl import _checks as checks
+from jaxudrl._ops import bellman
+from jaxudrl._ops.kernel import Kernel
+from jaxudrl._tracing import survey
 from jaxudrl.commands import CommandExtension, require_task
-from jaxudrl.kernel import Kernel
 from jaxudrl.mdp import MDP, Table, require_mdp
 
 _MAX_DENOMINATOR = 1000
@@ -107,7 +109,7 @@ def _unfold(
     last = np.arange(expanded, len(nodes))
     transition[last, :, last] = 1
     weights = checks.numbers("transition", mdp.transition)[state, action, next_state]
-    if survey.is_traced(weights):
+    if checks.is_traced(weights):
         table: Any = checks.constant(transition).at[source, action, target].set(weights)
     else:
         transition[source, action, target], table = weights, transition
@@ -128,7 +130,7 @@ def _refuse_if_too_large(states: int, actions: int) -> None:
 def _on_grid(mdp: MDP, possible: np.ndarray, unit: float | None) -> tuple[np.ndarray, float]:
     """Each transition's reward in whole units, and the unit."""
     paid = mdp.reward if mdp.transition_reward is None else mdp.transition_reward
-    if survey.is_traced(paid):
+    if checks.is_traced(paid):
         raise ValueError("Rewards decide which returns exist, so they cannot be traced. Build them with NumPy.")
     if mdp.transition_reward is None and paid.ndim == 3:
         raise ValueError("with_returns needs a reward that is the same at every step: [S, A], not [H, S, A].")

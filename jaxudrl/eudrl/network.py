@@ -9,16 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxudrl import checks
+from jaxudrl import _checks as checks
+from jaxudrl._checks import Real
+from jaxudrl._ops.arrays import einsum, ratio, rows, total
+from jaxudrl._ops.draws import draw, thresholds
+from jaxudrl._ops.keys import fold_in, uniform
 from jaxudrl.algorithm import MAX_STEPS, Algorithm
-from jaxudrl.arrays import einsum, ratio, rows, total
-from jaxudrl.checks import Real
 from jaxudrl.commands import CommandExtension, require_task
 from jaxudrl.eudrl import weights
 from jaxudrl.eudrl.segments import selection
 from jaxudrl.eudrl.update import mixed, pooled
-from jaxudrl.keys import fold_in, uniform
-from jaxudrl.sampling.rows import draw, thresholds
 
 if TYPE_CHECKING:
     import optax

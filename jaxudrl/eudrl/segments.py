@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxudrl import checks, survey
-from jaxudrl.arrays import lookup, rows, stored, tally
+from jaxudrl import _checks as checks
+from jaxudrl._ops.arrays import lookup, rows, stored, tally
 from jaxudrl.commands import CommandExtension, require_task
 from jaxudrl.sampling import Trajectories
 
@@ -121,7 +121,7 @@ def _checked_batch(task: CommandExtension, batch: Trajectories) -> Trajectories:
     checks.shape("lengths", lengths, B=(size,))
     checks.shape("goals", goals, B=(size,))
     lengths = checks.indices("lengths", lengths, steps + 1, "lengths")
-    xp = jnp if survey.is_traced(batch) else np
+    xp = jnp if checks.is_traced(batch) else np
     in_use = np.arange(steps + 1) <= lengths[:, None]  # Padding may be anything, such as -1.
     fields = (
         checks.indices("states", xp.where(in_use, states, 0), S, "states"),

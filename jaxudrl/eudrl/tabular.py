@@ -7,15 +7,16 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxudrl import checks, survey
+from jaxudrl import _checks as checks
+from jaxudrl._checks import Real
+from jaxudrl._ops.arrays import normalise
+from jaxudrl._ops.keys import uniform
+from jaxudrl._tracing import survey
 from jaxudrl.algorithm import Algorithm
-from jaxudrl.arrays import normalise
-from jaxudrl.checks import Real
 from jaxudrl.commands import CommandExtension, Model, require_task
 from jaxudrl.eudrl import weights
 from jaxudrl.eudrl.segments import selection
 from jaxudrl.eudrl.update import next_policy
-from jaxudrl.keys import uniform
 from jaxudrl.mdp import Table
 
 FirstPolicy = Table | str | Callable[[Array], Array] | None

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxudrl import checks
-from jaxudrl.arrays import normalise, ratio
+from jaxudrl import _checks as checks
+from jaxudrl._ops.arrays import normalise, ratio
 from jaxudrl.commands import CommandExtension, require_task
 from jaxudrl.eudrl import weights
 from jaxudrl.eudrl.segments import selection

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxudrl.arrays import keep_positive, normalise, ratio, stored_flat, total
-from jaxudrl.checks import Real
+from jaxudrl._checks import Real
+from jaxudrl._ops.arrays import keep_positive, normalise, ratio, stored_flat, total
 
 
 def pooled(weights: Array, horizon_free: bool) -> Array:

@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxudrl import checks
-from jaxudrl.arrays import einsum, entry, inner, stored, total, within
+from jaxudrl import _checks as checks
+from jaxudrl._ops.arrays import einsum, entry, inner, inner_rows, rows, stored, total, within
+from jaxudrl._ops.kernel import Kernel
+from jaxudrl._ops.keys import fold_in
+from jaxudrl._ops.multinomial import multinomial
 from jaxudrl.commands import CommandExtension, Model, inner_layout, public_layout
 from jaxudrl.eudrl.segments import Selection, add_segments
-from jaxudrl.kernel import Kernel
-from jaxudrl.keys import fold_in
-from jaxudrl.sampling.counts import multinomial
-from jaxudrl.sampling.rollout import Sampler
+from jaxudrl.sampling import Sampler
 
 _STAGES = 4  # More would waste less work on empty lengths, and take longer to compile.
 _ENTRIES_AT_ONCE = 2**21
@@ -52,7 +52,7 @@ def _trailing(kernel: Kernel, policy: Array, flow: Array, starts: range | None, 
     """
     no_steps = jnp.repeat(fulfils[:, None], policy.shape[-1], 1)
     in_full = (policy[:-1], flow[:-1]) if starts else (policy, flow)
-    reach, weights = lax.scan(lambda reach, inputs: kernel.expect_and_mix(reach, *inputs), no_steps, in_full)
+    reach, weights = lax.scan(lambda reach, inputs: _expect_and_mix(kernel, reach, *inputs), no_steps, in_full)
     weights = jnp.moveaxis(weights, 0, 2)
     if not starts:
         return weights
@@ -70,7 +70,7 @@ def _all(kernel: Kernel, policy: Array, flow: Array, starts: range | None, fulfi
 
     def raise_horizon(carry: tuple[Array, Array], h: Array) -> tuple[tuple[Array, Array], None]:
         longer, weights = carry
-        longer, more = kernel.expect_and_mix(reach_after(h, longer[..., :-X]), entry(policy, h), entry(flow, h))
+        longer, more = _expect_and_mix(kernel, reach_after(h, longer[..., :-X]), entry(policy, h), entry(flow, h))
         return (longer, weights + more), None
 
     def widened(table: Array, lengths: int) -> Array:
@@ -91,10 +91,34 @@ def _all(kernel: Kernel, policy: Array, flow: Array, starts: range | None, fulfi
 def _add_first_steps(weights: Array, kernel: Kernel, reach: Array, flow: Array, starts: range) -> Array:
     """Add the segments that begin at h = H to the last lengths of W. `reach` is that of `H - 1`."""
     A, _, H, X = weights.shape
-    arriving = stored(kernel.leaving(starts).expect(reach))
+    arriving = stored(_leaving(kernel, starts).expect(reach))
     more = stored(einsum("asg,asgn->asn", within(flow, starts, 1), arriving)).reshape(A, len(starts), -1, X)
     corner, weights = (0, starts.start, H - more.shape[2], 0), stored(weights)
     return lax.dynamic_update_slice(weights, stored(more + lax.dynamic_slice(weights, corner, more.shape)), corner)
+
+
+@jax.jit
+def _expect_and_mix(kernel: Kernel, values: Array, policy: Array, mass: Array) -> tuple[Array, Array]:
+    """Two sums over `q = expect(values)`, for `[S', G, N]` values and `[A, S, G]` weights.
+
+    They are `policy * q` over actions, `[S, G, N]`, and `mass * q` over G, `[A, S, N]`.
+    A sparse kernel never forms `q`, and does most of its work in matrix products.
+    """
+    if kernel.incoming is None or kernel.successors is None:
+        q = stored(kernel.expect(values))
+        return inner(policy[..., None], q), einsum("asg,asgn->asn", mass, q)
+    chain = kernel.weights[..., None] * policy
+    if kernel.successors.shape[1] == 1:
+        chain = total(chain, 1)
+    chain, targets = stored(chain.reshape(-1, *policy.shape[1:], 1)), kernel.successors.reshape(-1, kernel.n_states)
+    arriving = rows(mass.reshape(-1, mass.shape[-1]), kernel.incoming.pairs)
+    mixed = stored(einsum("tjg,tgn->tjn", stored(arriving), values)).reshape(-1, values.shape[-1])
+    return inner_rows(chain, values, targets), inner_rows(kernel.weights[..., None], mixed, kernel.incoming.places)
+
+
+def _leaving(kernel: Kernel, states: range) -> "Kernel":
+    """The rows of some states, for `expect`."""
+    return jax.tree.map(lambda table: within(table, states, 2), Kernel(kernel.weights, kernel.successors))
 
 
 def sampler(

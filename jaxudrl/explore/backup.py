@@ -9,12 +9,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxudrl import checks
-from jaxudrl.arrays import SHORT_AXIS, largest, stored, stored_flat, total
-from jaxudrl.bellman import at_step, put_step
+from jaxudrl import _checks as checks
+from jaxudrl._backends.cpu.forms import SHORT_AXIS
+from jaxudrl._ops.arrays import largest, stored, stored_flat, total
+from jaxudrl._ops.bellman import at_step, put_step
+from jaxudrl._ops.keys import uniform
 from jaxudrl.bonuses import Bonus, DependsOnStep, Evidence
 from jaxudrl.explore.counts import Counts
-from jaxudrl.keys import uniform
 
 
 class Backup(NamedTuple):

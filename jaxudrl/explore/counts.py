@@ -6,12 +6,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxudrl import checks
-from jaxudrl.arrays import VECTOR, lookup, tally, whole_vectors
-from jaxudrl.kernel import Kernel
-from jaxudrl.keys import uniform
+from jaxudrl import _checks as checks
+from jaxudrl._backends.cpu.forms import VECTOR, whole_vectors
+from jaxudrl._ops.arrays import lookup, tally
+from jaxudrl._ops.draws import draw, move, move_thresholds, thresholds
+from jaxudrl._ops.kernel import Kernel
+from jaxudrl._ops.keys import uniform
 from jaxudrl.mdp import MDP, require_mdp
-from jaxudrl.sampling.rows import draw, move, move_thresholds, thresholds
 
 
 class Path(NamedTuple):

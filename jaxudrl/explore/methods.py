@@ -6,9 +6,9 @@ from typing import Unpack
 import jax.numpy as jnp
 from jax import Array
 
-from jaxudrl import bonuses, checks
+from jaxudrl import _checks as checks, bonuses
+from jaxudrl._checks import Real
 from jaxudrl.algorithm import Algorithm
-from jaxudrl.checks import Real
 from jaxudrl.explore.unsupervised import Options, reward_free
 from jaxudrl.mdp import MDP
 

@@ -8,15 +8,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxudrl import bonuses, checks, compiler, lanes
+from jaxudrl import _checks as checks, bonuses
+from jaxudrl._backends.cpu import compiler, lanes
+from jaxudrl._ops.arrays import RunningSum
+from jaxudrl._ops.kernel import Kernel
 from jaxudrl.algorithm import Algorithm, Metrics
-from jaxudrl.arrays import RunningSum
 from jaxudrl.bonuses import Bonus
 from jaxudrl.commands import CommandExtension, Model, require_task
 from jaxudrl.explore.backup import backup, require_bonus
 from jaxudrl.explore.counts import Counts, Path, World, as_counts, from_table
 from jaxudrl.explore.targets import Target, checked_rewards
-from jaxudrl.kernel import Kernel
 from jaxudrl.mdp import MDP, Table, require_mdp
 
 _AUTHORS_BONUS = bonuses.hoeffding(log=0.5)

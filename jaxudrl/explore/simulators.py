@@ -5,16 +5,17 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxudrl import bellman, checks
+from jaxudrl import _checks as checks
+from jaxudrl._ops import bellman
+from jaxudrl._ops.arrays import einsum, total
+from jaxudrl._ops.draws import draw, thresholds
+from jaxudrl._ops.keys import uniform
+from jaxudrl._ops.multinomial import multinomial
 from jaxudrl.algorithm import Algorithm, Metrics
-from jaxudrl.arrays import einsum, total
 from jaxudrl.explore.backup import greedy
 from jaxudrl.explore.counts import Counts, World, as_tallies
 from jaxudrl.explore.targets import REWARD_DIMS, Target, checked_rewards, over_rewards
-from jaxudrl.keys import uniform
 from jaxudrl.mdp import MDP, Table
-from jaxudrl.sampling.counts import multinomial
-from jaxudrl.sampling.rows import draw, thresholds
 
 _DRAWN_ONE_BY_ONE = 32
 

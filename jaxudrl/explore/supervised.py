@@ -8,15 +8,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxudrl import bellman, bonuses, checks, lanes
+from jaxudrl import _checks as checks, bonuses
+from jaxudrl._backends.cpu import lanes
+from jaxudrl._checks import Real
+from jaxudrl._ops import bellman
+from jaxudrl._ops.arrays import RunningSum, einsum, normalise
+from jaxudrl._ops.keys import fold_in, uniform
 from jaxudrl.algorithm import Algorithm, Metrics
-from jaxudrl.arrays import RunningSum, einsum, normalise
 from jaxudrl.bonuses import Bonus
-from jaxudrl.checks import Real
 from jaxudrl.explore.backup import backup, random_ties, require_bonus
 from jaxudrl.explore.counts import Counts, World, max_episodes
 from jaxudrl.explore.targets import REWARD_DIMS, Target, checked_rewards, over_rewards, unit_range
-from jaxudrl.keys import fold_in, uniform
 from jaxudrl.mdp import MDP, Table
 
 

@@ -7,7 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxudrl import bellman, checks, lanes
+from jaxudrl import _checks as checks
+from jaxudrl._backends.cpu import lanes
+from jaxudrl._ops import bellman
 from jaxudrl.bonuses import Bonus
 from jaxudrl.explore.backup import backup
 from jaxudrl.explore.counts import Counts, World

@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxudrl import checks
+from jaxudrl import _checks as checks
+from jaxudrl._ops.arrays import RunningSum
+from jaxudrl._ops.keys import fold_in, uniform
 from jaxudrl.algorithm import Algorithm, Metrics
-from jaxudrl.arrays import RunningSum
 from jaxudrl.bonuses import Bonus
 from jaxudrl.explore.backup import backup, random_ties, require_bonus
 from jaxudrl.explore.counts import Counts, Path, World, max_episodes
 from jaxudrl.explore.targets import REWARD_DIMS, Target, checked_rewards, over_rewards
-from jaxudrl.keys import fold_in, uniform
 from jaxudrl.mdp import MDP, Table
 
 

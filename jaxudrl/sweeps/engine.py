@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from jaxudrl import checks
+from jaxudrl import _checks as checks
 from jaxudrl.algorithm import MAX_STEPS, Algorithm, checked_record
+from jaxudrl.results.manifest import Manifest, provenance
+from jaxudrl.results.store import Saved, SaveError, Store
+from jaxudrl.results.table import Experiment, Table
 from jaxudrl.sweeps import hardware, vetting
 from jaxudrl.sweeps.grid import Grid, checked_seeds, default_record, describe_cell
 from jaxudrl.sweeps.jobs import Job, variables_of
-from jaxudrl.sweeps.manifest import Manifest, provenance
 from jaxudrl.sweeps.pools import ClusterPool, LocalPool, Pool
 from jaxudrl.sweeps.schedule import Scheduler
-from jaxudrl.sweeps.store import Saved, SaveError, Store
-from jaxudrl.sweeps.table import Experiment, Table
 from jaxudrl.sweeps.tracing import Program
 
 

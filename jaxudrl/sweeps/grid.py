@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxudrl import checks
+from jaxudrl import _checks as checks
 
 MAX_COMPILATIONS = 1000
 _EVERY_STEP_UP_TO = 500

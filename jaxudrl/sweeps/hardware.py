@@ -7,8 +7,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import psutil
 
-from jaxudrl import compiler, programs
-from jaxudrl.arrays import VECTOR
+from jaxudrl._backends.cpu import compiler
+from jaxudrl._backends.cpu.forms import VECTOR
+from jaxudrl._files import size_text
+from jaxudrl._tracing import programs
 from jaxudrl.sweeps.tracing import Program
 
 _CACHE_BYTES = 2**18  # What the largest array of a chunk may take of a core's L2 cache.
@@ -52,10 +54,6 @@ def describe(devices: Sequence[Any]) -> Hardware:
     statistics = [device.memory_stats() or {} for device in devices]
     free = min(s.get("bytes_limit", host_memory()) - s.get("bytes_in_use", 0) for s in statistics)
     return Hardware(first.platform, f"{len(devices)} x {first.device_kind}", len(devices), free)
-
-
-def size_text(size: float) -> str:
-    return f"{size / 2**30:,.1f} GiB" if size >= 2**30 else f"{size / 2**20:,.1f} MiB"
 
 
 class Needs(NamedTuple):

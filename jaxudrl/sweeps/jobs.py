@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from jaxudrl.results.table import Table, Variable, is_state
 from jaxudrl.sweeps.grid import Slab, describe_cell
 from jaxudrl.sweeps.hardware import Layout
 from jaxudrl.sweeps.runner import Chunk, Progress
-from jaxudrl.sweeps.table import Table, Variable, is_state
 from jaxudrl.sweeps.tracing import Program
 
 

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import jax
 import numpy as np
 
-from jaxudrl import programs
+from jaxudrl._tracing import programs
 from jaxudrl.sweeps import hardware
 from jaxudrl.sweeps.hardware import Hardware, Layout
 from jaxudrl.sweeps.runner import Chunk, Progress, advance_chunk

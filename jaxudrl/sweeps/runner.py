@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxudrl import compiler, lanes, programs
+from jaxudrl._backends.cpu import compiler, lanes
+from jaxudrl._tracing import programs
 from jaxudrl.sweeps.hardware import Layout
 from jaxudrl.sweeps.tracing import Program
 

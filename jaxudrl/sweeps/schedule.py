@@ -12,10 +12,10 @@ from typing import NamedTuple
 import jax
 from tqdm import tqdm
 
+from jaxudrl.results.store import Saved, Store
 from jaxudrl.sweeps.jobs import Job
 from jaxudrl.sweeps.pools import Pool
 from jaxudrl.sweeps.runner import Chunk, Progress
-from jaxudrl.sweeps.store import Store
 
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 1.5  # For running turns to report, once told to stop.
@@ -123,7 +123,8 @@ class Scheduler:
     def _save(self) -> None:
         if self._store:
             begun = [turn.chunk for turn in self._running.values() if turn.chunk.step >= 0]
-            self._store.save([*begun, *(chunk for job in self._jobs for chunk in job.waiting())])
+            begun += [chunk for job in self._jobs for chunk in job.waiting()]
+            self._store.save([Saved(chunk.runs, chunk.step, list(chunk.rows().state)) for chunk in begun])
 
     @contextmanager
     def _catching_signals(self) -> Iterator[None]:

@@ -12,10 +12,10 @@ import numpy as np
 from jax import Array
 from jax.extend.core import Literal
 
-from jaxudrl import programs, survey
+from jaxudrl._ops.keys import as_key
+from jaxudrl._tracing import programs, survey
 from jaxudrl.algorithm import Algorithm, first_state, measure, next_state, require_algorithm
-from jaxudrl.keys import as_key
-from jaxudrl.sweeps.table import state_name
+from jaxudrl.results.table import state_name
 
 _NEEDS_A_VALUE = (
     jax.errors.ConcretizationTypeError,

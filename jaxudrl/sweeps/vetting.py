@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxudrl import programs
+from jaxudrl._tracing import programs
 from jaxudrl.algorithm import Algorithm
 from jaxudrl.sweeps.grid import Slab
 from jaxudrl.sweeps.tracing import Program, Recipe, trace

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxudrl.arrays import jaxudrl_by_layout as by_layout
-from jaxudrl.arrays import lookup, stored, stored_alone
-from jaxudrl.kernel import Kernel
+from jaxudrl._backends.cpu.forms import jaxudrl_by_layout as by_layout
+from jaxudrl._ops.arrays import lookup, stored, stored_alone
+from jaxudrl._ops.kernel import Kernel
 
 _SHORT_ROW = 16  # Running sums over so many outcomes are written out.
 

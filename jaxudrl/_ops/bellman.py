@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxudrl.arrays import FEW_CHOICES, entry, inner, inner_rows, keep_positive, largest, lookup, select, stored, total
-from jaxudrl.arrays import jaxudrl_by_layout as by_layout
-from jaxudrl.kernel import Kernel
+from jaxudrl._backends.cpu.forms import FEW_CHOICES, jaxudrl_by_layout as by_layout, select
+from jaxudrl._ops.arrays import entry, inner, inner_rows, keep_positive, largest, lookup, stored, total
+from jaxudrl._ops.kernel import Kernel
 
 
 def by_step(table: Array) -> Array:

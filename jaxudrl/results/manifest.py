@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 
 from jaxudrl import __version__
-from jaxudrl.sweeps.table import Experiment, Variable
+from jaxudrl.results.table import Experiment, Variable
 
 FORMAT = 1
 

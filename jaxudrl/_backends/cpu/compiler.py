@@ -14,7 +14,7 @@ import jax
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import func as func_dialect
 
-from jaxudrl import programs
+from jaxudrl._tracing import programs
 
 T = TypeVar("T")
 
@@ -52,7 +52,7 @@ def compiled(lowered: Any, platform: str, one_core: bool = False) -> Any:
         _mark_as_one_function(module, operations["optimization_barrier"])
         skipped += ["cpu-parallel-task-assigner", "dot-library-rewriter"]
         options["xla_cpu_use_fusion_emitters"] = False  # Scatters then become loops.
-    elif _NEEDS_MARK:  # This pass would drop the barriers of `arrays.stored` ahead of fusion.
+    elif _NEEDS_MARK:  # This pass would drop the barriers of `forms.stored` ahead of fusion.
         skipped.append("cse_barrier_expander")
     return lowered.compile(options | {"xla_disable_hlo_passes": ",".join(skipped)})
 

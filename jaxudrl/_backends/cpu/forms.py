@@ -1,4 +1,4 @@
-"""Array helpers for the hot loops.
+"""Forms of basic operations for which XLA makes good CPU code. `_ops.arrays` has their plain definitions.
 
 XLA's CPU code for a reduction over a short axis is several times slower than the same sum written
 out term by term. Writing it out also fixes the order of rounding, whatever the batch layout.
@@ -6,7 +6,7 @@ out term by term. Writing it out also fixes the order of rounding, whatever the 
 
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -19,9 +19,6 @@ VECTOR = 16  # float32 lanes of the widest CPU vectors.
 FEW_CHOICES = 16  # Up to here, `select` beats `lookup`.
 _STREAMS = 10
 _STRETCH = 30
-
-# GPUs would otherwise multiply float32 in TF32.
-einsum = partial(jnp.einsum, precision=lax.Precision.HIGHEST)
 
 
 def stored(x: Arrays) -> Arrays:
@@ -81,11 +78,6 @@ def entry(x: Array, index: Any) -> Array:
     return lax.dynamic_index_in_dim(x, index, 0, keepdims=False, allow_negative_indices=False)
 
 
-def within(x: Array, span: range, axis: int = 0) -> Array:
-    """The entries in a range of one axis."""
-    return lax.slice_in_dim(x, span.start, span.stop, axis=axis)
-
-
 @jax.jit
 def inner(weights: Array, values: Array) -> Array:
     """Sum `weights * values` over the first axis, broadcasting the others. Weights may be integers."""
@@ -112,11 +104,6 @@ def whole_vectors(length: int) -> int:
 def inner_rows(weights: Array, table: Array, index: Array) -> Array:
     """`inner(weights, rows(table, index))`. Each gather has one user, so it fuses into the sum."""
     return _sum_of_terms(lambda k: entry(weights, k) * rows(table, entry(index, k)), len(index))
-
-
-def trailing(x: Array, ndim: int) -> Array:
-    """Append axes of length one until `x` has `ndim` axes."""
-    return lax.expand_dims(x, range(x.ndim, ndim))
 
 
 def rows(table: Array, index: Any) -> Array:
@@ -147,52 +134,3 @@ def tally(table: Array, index: Array, amount: Array | int = 1) -> Array:
     column, amount = stored((index.reshape(-1, 1), amount.ravel()))
     numbers = lax.ScatterDimensionNumbers((), (0,), (0,))
     return lax.scatter_add(table.ravel(), column, amount, numbers, mode="promise_in_bounds").reshape(table.shape)
-
-
-def ratio(numerator: Array, denominator: Array) -> Array:
-    """Divide, with zero where the denominator is zero and a finite gradient there."""
-    positive = denominator > 0
-    return jnp.where(positive, numerator / jnp.where(positive, denominator, 1), 0)
-
-
-@partial(jax.custom_jvp, nondiff_argnums=(1,))
-def normalise(weights: Array, axis: int) -> Array:
-    """Scale `weights` to sum to one along `axis`; uniform where they are all zero."""
-    mass = stored_alone(jnp.expand_dims(total(weights, axis), axis))
-    # With no select on the rows' own entries, it vectorises even if they are short and come last.
-    filling, mass = stored_alone(((mass == 0).astype(weights.dtype), jnp.where(mass == 0, weights.shape[axis], mass)))
-    return stored_alone((weights + filling) / mass)
-
-
-@normalise.defjvp
-def _normalise_jvp(axis: int, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    # The automatic rule divides by mass², which overflows in float32 for a mass under 1e-19.
-    (weights,), (change,) = primals, tangents
-    shares = normalise(weights, axis)
-    inverse = ratio(jnp.ones((), weights.dtype), weights.sum(axis, keepdims=True))
-    return shares, (change - shares * change.sum(axis, keepdims=True)) * inverse
-
-
-def keep_positive(x: Array) -> Array:
-    """Lift tiny positive probabilities to a floor at which their products cannot flush to zero."""
-    floor = float(jnp.finfo(x.dtype).tiny) ** 0.4
-    return jnp.where((x > 0) & (x < floor), floor, x)
-
-
-class RunningSum(NamedTuple):
-    """A compensated (Kahan) sum, whose error does not grow with the number of terms."""
-
-    value: Array
-    excess: Array
-
-    @staticmethod
-    def zeros(shape: tuple[int, ...], dtype: Any) -> "RunningSum":
-        return RunningSum(jnp.zeros(shape, dtype), jnp.zeros(shape, dtype))
-
-    def add(self, term: Array) -> "RunningSum":
-        corrected = term - self.excess
-        value = self.value + corrected
-        return RunningSum(value, (value - self.value) - corrected)
-
-    def mean(self, terms: Array, if_none: Array) -> Array:
-        return jnp.where(terms > 0, self.value / jnp.maximum(terms, 1).astype(self.value.dtype), if_none)

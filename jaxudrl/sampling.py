@@ -9,14 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxudrl import checks, survey
-from jaxudrl.arrays import entry, stored, within
-from jaxudrl.bellman import put_step
+from jaxudrl import _checks as checks
+from jaxudrl._ops.arrays import entry, stored, within
+from jaxudrl._ops.bellman import put_step
+from jaxudrl._ops.draws import draw, drawing, move, move_thresholds, thresholds
+from jaxudrl._ops.kernel import Kernel
+from jaxudrl._ops.keys import uniform_pair
+from jaxudrl._tracing import survey
 from jaxudrl.commands import CommandExtension, require_task
-from jaxudrl.kernel import Kernel
-from jaxudrl.keys import uniform_pair
 from jaxudrl.mdp import Table
-from jaxudrl.sampling.rows import draw, drawing, move, move_thresholds, thresholds
+
+__all__ = ["Trajectories", "trajectories"]
 
 
 class Trajectories(NamedTuple):

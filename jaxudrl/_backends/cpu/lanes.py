@@ -17,7 +17,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import Literal
 
-from jaxudrl import arrays, programs
+from jaxudrl._backends.cpu import forms
+from jaxudrl._tracing import programs
 
 _ELEMENTWISE = """abs add add_any and atan2 cbrt ceil clamp convert_element_type copy cos div eq erf erf_inv exp exp2
 expm1 floor ge gt integer_pow is_finite le lgamma log log1p logistic lt max min mul ne neg not or pow rem round rsqrt
@@ -76,7 +77,7 @@ def evaluate(program: Any, consts: Sequence[Any], args: Sequence[Any], lanes: in
 
 
 def _is_choice(eqn: Any) -> bool:
-    """Whether it is `arrays.jaxudrl_by_layout`, and not a derivative that JAX has made of it."""
+    """Whether it is `forms.jaxudrl_by_layout`, and not a derivative that JAX has made of it."""
     return eqn.params.get("name") == "jaxudrl_by_layout" and (len(eqn.invars), len(eqn.outvars)) == (2, 1)
 
 
@@ -171,7 +172,7 @@ def _dynamic_slice(call: _Call) -> Any:
     table = call.eqn.invars[0].aval
     if call.eqn.params["slice_sizes"] == (1,) and call.batched[1] and table.size * call.lanes < 2**31:
         index = jnp.clip(call.args[1].astype(jnp.int32), 0, table.size - 1)
-        return arrays.lookup(call.args[0], _in_own_lane(index) if call.batched[0] else index)[None]
+        return forms.lookup(call.args[0], _in_own_lane(index) if call.batched[0] else index)[None]
     if any(call.batched[1:]) or len(call.args) == 1:
         return _by_vmap(call)
     sizes = (*call.eqn.params["slice_sizes"], call.lanes)
@@ -221,7 +222,7 @@ def _gather(call: _Call) -> Any:
 
 def _scatter(call: _Call) -> Any:
     indices = _flat_indices(call, True)
-    return _by_vmap(call) if indices is None else arrays.tally(call.spread(0), indices, call.spread(2))
+    return _by_vmap(call) if indices is None else forms.tally(call.spread(0), indices, call.spread(2))
 
 
 def _dot(call: _Call) -> Any:
@@ -231,7 +232,7 @@ def _dot(call: _Call) -> Any:
     terms = math.prod(left.shape[axis] for axis in left_summed)
     # With one side shared by all lanes, it is a matrix product, which wins from a modest size on.
     shared = sum(atom.aval.size for atom, batched in zip(call.eqn.invars, call.batched, strict=True) if not batched)
-    beside_shared = arrays.SHORT_AXIS if shared <= _SMALL_MATRIX else _FEW_TERMS
+    beside_shared = forms.SHORT_AXIS if shared <= _SMALL_MATRIX else _FEW_TERMS
     if not 0 < terms <= (beside_shared if shared else _MANY_TERMS):
         return _by_vmap(call)
 
@@ -246,7 +247,7 @@ def _dot(call: _Call) -> Any:
             shape[place] = size
         return x.reshape(terms, *shape, call.lanes).astype(result.dtype)
 
-    return arrays.inner(
+    return forms.inner(
         arranged(0, left_summed, left_paired, len(left_paired)),
         arranged(1, right_summed, right_paired, left.ndim - len(left_summed)),
     )
@@ -314,8 +315,8 @@ _RULES: dict[str, Callable[[_Call], Any]] = {
     "slice": _extending(start_indices=lambda *_: 0, limit_indices=_lanes, strides=lambda *_: 1),
     "pad": _extending(padding_config=lambda *_: (0, 0, 0)),
     "optimization_barrier": lambda call: call.bind(*call.args),
-    "reduce_sum": _reduction(arrays.total),
-    "reduce_max": _reduction(arrays.largest),
+    "reduce_sum": _reduction(forms.total),
+    "reduce_max": _reduction(forms.largest),
     "dynamic_slice": _dynamic_slice,
     "dynamic_update_slice": _dynamic_update_slice,
     "gather": _gather,

@@ -15,10 +15,9 @@ import filelock
 import numpy as np
 import xarray as xr
 
-from jaxudrl.sweeps.hardware import size_text
-from jaxudrl.sweeps.manifest import FORMAT, Manifest, differences, joined_attrs
-from jaxudrl.sweeps.runner import Chunk
-from jaxudrl.sweeps.table import Table
+from jaxudrl._files import replacing, size_text
+from jaxudrl.results.manifest import FORMAT, Manifest, differences, joined_attrs
+from jaxudrl.results.table import Table
 
 
 class StoreError(ValueError):
@@ -108,12 +107,12 @@ class Store:
     def mark_finished(self, runs: np.ndarray) -> None:
         self._finished.append(runs)
 
-    def save(self, begun: Sequence[Chunk]) -> None:
+    def save(self, begun: Sequence[Saved]) -> None:
         """Add the runs finished since the last save, and replace the states of those under way."""
         if self._finished:
             self._write_part("finished", Saved(np.concatenate(self._finished), self._table.experiment.steps, []))
             self._finished = []
-        states = [Saved(chunk.runs, chunk.step, list(chunk.rows().state)) for chunk in begun]
+        states = list(begun)
         for saved in self._foreign:
             still = self._table.reached[saved.runs] == saved.step
             states += [Saved(saved.runs[still], saved.step, [leaf[still] for leaf in saved.state])] * bool(still.any())
@@ -234,17 +233,11 @@ class Store:
         return path
 
     def _write(self, path: Path, write: Callable[[IO[bytes]], object]) -> None:
-        """Replace `path` in one move, so that it is always either the old file or the whole new one."""
-        temporary = self._work / "writing.tmp"
         try:
             self._work.mkdir(exist_ok=True)
-            with temporary.open("wb") as file:
+            with replacing(path, self._work / "writing.tmp") as file:
                 write(file)
-                file.flush()
-                os.fsync(file.fileno())
-            temporary.replace(path)
         except OSError as error:
-            temporary.unlink(missing_ok=True)
             raise SaveError(
                 f"Could not save to {self.path}: {error.strerror or error}. Earlier saves are intact: "
                 "make room, and repeat the same call to go on."

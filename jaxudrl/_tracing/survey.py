@@ -12,10 +12,11 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-import jax
 import numpy as np
 from jax import Array
 from jax.extend.core import get_opaque_trace_state
+
+from jaxudrl._checks import is_traced, listener
 
 
 @dataclass
@@ -41,24 +42,20 @@ _current: ContextVar[Survey | None] = ContextVar("survey", default=None)
 def opened(answers: Sequence[np.ndarray]) -> Iterator[Survey]:
     """Survey the current trace. The block ends at the first question that `answers` leaves open."""
     survey = Survey(get_opaque_trace_state(), answers)
-    token = _current.set(survey)
+    tokens = _current.set(survey), listener.set(require)
     try:
         yield survey
     except _Unanswered:
         pass
     finally:
-        _current.reset(token)
+        _current.reset(tokens[0])
+        listener.reset(tokens[1])
 
 
 def _open_survey() -> Survey | None:
     # Values of an inner trace (the user's own jit, grad or scan) cannot leave it.
     survey = _current.get()
     return survey if survey and survey.trace == get_opaque_trace_state() else None
-
-
-def is_traced(value: Any) -> bool:
-    """Whether any leaf of `value` is hidden by a JAX transformation."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
 
 
 def require(condition: Array) -> None:

@@ -10,22 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxudrl import checks, survey
-from jaxudrl.arrays import (
-    FEW_CHOICES,
-    einsum,
-    inner,
-    inner_rows,
-    lookup,
-    rows,
-    select,
-    stored,
-    total,
-    trailing,
-    whole_vectors,
-    within,
-)
-from jaxudrl.arrays import jaxudrl_by_layout as by_layout
+from jaxudrl import _checks as checks
+from jaxudrl._backends.cpu.forms import FEW_CHOICES, jaxudrl_by_layout as by_layout, select, whole_vectors
+from jaxudrl._ops.arrays import einsum, inner, inner_rows, lookup, rows, stored, trailing
+from jaxudrl._tracing import survey
 
 _ALWAYS_DENSE = 6  # With so few states, looking successors up costs more than it saves.
 
@@ -103,28 +91,6 @@ class Kernel(NamedTuple):
         counts, values = stored((self.padded, trailing(values, 2)))
         # Counts decide actions, so their sums are written out: they round alike in every layout.
         return by_layout(stored(inner(counts, values))[: A * S], inner(counts[:, : A * S], values)).reshape(A, S)
-
-    @jax.jit
-    def expect_and_mix(self, values: Array, policy: Array, mass: Array) -> tuple[Array, Array]:
-        """Two sums over `q = expect(values)`, for `[S', G, N]` values and `[A, S, G]` weights.
-
-        They are `policy * q` over actions, `[S, G, N]`, and `mass * q` over G, `[A, S, N]`.
-        A sparse kernel never forms `q`, and does most of its work in matrix products.
-        """
-        if self.incoming is None or self.successors is None:
-            q = stored(self.expect(values))
-            return inner(policy[..., None], q), einsum("asg,asgn->asn", mass, q)
-        chain = self.weights[..., None] * policy
-        if self.successors.shape[1] == 1:
-            chain = total(chain, 1)
-        chain, targets = stored(chain.reshape(-1, *policy.shape[1:], 1)), self.successors.reshape(-1, self.n_states)
-        arriving = rows(mass.reshape(-1, mass.shape[-1]), self.incoming.pairs)
-        mixed = stored(einsum("tjg,tgn->tjn", stored(arriving), values)).reshape(-1, values.shape[-1])
-        return inner_rows(chain, values, targets), inner_rows(self.weights[..., None], mixed, self.incoming.places)
-
-    def leaving(self, states: range) -> "Kernel":
-        """The rows of some states, for `expect`."""
-        return jax.tree.map(lambda table: within(table, states, 2), Kernel(self.weights, self.successors))
 
     @jax.jit
     def push(self, mass: Array) -> Array:

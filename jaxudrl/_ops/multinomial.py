@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxudrl.arrays import ratio
-from jaxudrl.keys import fold_in, uniform
+from jaxudrl._ops.arrays import ratio
+from jaxudrl._ops.keys import fold_in, uniform
 
 _SMALL_MEAN = 10  # The rejection method holds from this mean on.
 _SMALL_TERMS = 48  # With a smaller mean, a larger count has probability under 1e-17.

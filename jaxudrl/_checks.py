@@ -5,7 +5,8 @@ can check its whole grid, and becomes NaN where it is invalid, so that it never 
 """
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from contextvars import ContextVar
 from numbers import Integral
 from typing import Any
 
@@ -13,8 +14,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-
-from jaxudrl import survey
 
 MAX_STATES = 8192
 MAX_ACTIONS = 4096
@@ -24,10 +23,17 @@ MAX_COUNT = 2**31 - 1
 
 Real = float | Array
 
+listener: ContextVar[Callable[[Array], None] | None] = ContextVar("listener", default=None)  # Of traced conditions.
+
+
+def is_traced(value: Any) -> bool:
+    """Whether any leaf of `value` is hidden by a JAX transformation."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
+
 
 def constant(array: Any) -> Array:
     """Move a host array to the device. Unlike `jnp.asarray`, it stays concrete inside a trace."""
-    if survey.is_traced(array):
+    if is_traced(array):
         return array
     with jax.ensure_compile_time_eval():
         return jax.device_put(array)
@@ -35,7 +41,7 @@ def constant(array: Any) -> Array:
 
 def namespace(*values: Any) -> Any:
     """`jax.numpy` if any value is traced, else NumPy, whose results stay concrete inside a trace."""
-    return jnp if survey.is_traced(values) else np
+    return jnp if is_traced(values) else np
 
 
 def size(name: str, shape: tuple[int, ...]) -> None:
@@ -56,7 +62,7 @@ def problem_size(states: int, actions: int) -> None:
 
 def whole(name: str, value: Any, low: int = 1, high: int = MAX_COUNT) -> int:
     """A concrete integer from `low` to `high`."""
-    if survey.is_traced(value):
+    if is_traced(value):
         raise ValueError(
             f"{name} sets a size, so it cannot be traced. In a sweep, write its axis with "
             "integers (100, not 100.0), which compiles once per value."
@@ -75,6 +81,13 @@ def choice(name: str, value: Any, options: Collection[str]) -> str:
     if not isinstance(value, str) or value not in options:
         raise ValueError(f"Unknown {name} {value!r}. Choose from: {', '.join(options)}.")
     return value
+
+
+def flag(name: str, value: Any) -> bool:
+    """True or False. Text is refused, since "no" would count as true."""
+    if is_traced(value) or np.ndim(value) or np.asarray(value).dtype.kind not in "biu" or value not in (0, 1):
+        raise ValueError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
 
 
 def numbers(name: str, value: Any) -> Any:
@@ -106,14 +119,28 @@ def shape(name: str, array: Any, **allowed: tuple[int, ...]) -> None:
 
 def entries(name: str, array: Any, valid: Any, rule: str) -> Any:
     """Return `array` if every entry is `valid`; else name the first that is not, and the `rule`."""
-    if survey.is_traced(valid):
-        survey.require(valid)
+    if is_traced(valid):
+        if listen := listener.get():
+            listen(valid)
         return jnp.where(valid, array, jnp.nan) if array.dtype.kind == "f" else array
     if not valid.all():
         index = np.unravel_index(np.argmin(valid), valid.shape)
         place = f"[{', '.join(map(str, index))}]" if index else ""
         raise ValueError(f"{name}{place} is {array[index]:.7g}; {rule}.")
     return array
+
+
+def validity(*inputs: Any) -> Any:
+    """Whether no traced input holds the NaN that a failed check leaves. True if nothing is traced."""
+    traced = [x for x in jax.tree.leaves(inputs) if is_traced(x) and jnp.issubdtype(x.dtype, jnp.floating)]
+    return ~jnp.stack([jnp.isnan(x).any() for x in traced]).any() if traced else True
+
+
+def voided(results: Any, valid: Any) -> Any:
+    """The results, with NaN for every float unless `valid`. Comparisons and draws would otherwise swallow a NaN."""
+    if valid is True:
+        return results
+    return jax.tree.map(lambda x: jnp.where(valid, x, jnp.nan) if x.dtype.kind == "f" else x, results)
 
 
 def finite(name: str, value: Any, dtype: Any = None) -> Any:
@@ -135,7 +162,7 @@ def real(name: str, value: Any, low: float = 0, high: float = np.inf, *, strict:
     inside = (array > low) & (array < high) if strict else (array >= low) & (array <= high)
     rule = f"it must be in {'(' if strict else '['}{low:g}, {high:g}{')' if strict or high == np.inf else ']'}"
     array = entries(name, array, inside & (abs(array) < np.inf), rule)
-    return array if survey.is_traced(array) else float(array)
+    return array if is_traced(array) else float(array)
 
 
 def indices(name: str, value: Any, count: int, noun: str) -> Any:

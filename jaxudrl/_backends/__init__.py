@@ -1,0 +1,1 @@
+"""From one run's program to a batch of runs on a device."""

@@ -1,0 +1,1 @@
+"""Tuned operations under plain names. Barriers, padding and choices of layout stop at this layer."""
