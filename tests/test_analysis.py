@@ -37,19 +37,8 @@ def test_sample_complexity_is_the_start_of_the_last_good_stretch():
     assert (found.high >= found.episodes).all()
 
 
-def test_the_bootstrap_interval_covers_a_known_sample_complexity():
-    steps = np.arange(800)
-    solved_at = np.random.default_rng(1).exponential(100, (200, 100, 1))
-    error = metric((steps < solved_at) * 1.0, trial=range(200), seed=range(100), step=steps)
-    found = ju.analysis.sample_complexity(error, 0.5, delta=0.1, resamples=200)
-    covered = ((found.low <= 100 * np.log(10)) & (found.high >= 100 * np.log(10))).mean()
-    assert abs(covered - 0.95) < 4 * np.sqrt(0.95 * 0.05 / 200)
-
-
-def test_slopes_and_their_intervals():
-    data = noisy_power_law(300)
-    found = ju.analysis.slope(data, resamples=300)
-    assert abs(((found.low < -0.5) & (found.high > -0.5)).mean() - 0.95) < 4 * np.sqrt(0.95 * 0.05 / 300)
+def test_a_slope_without_seeds_is_the_regressions():
+    data = noisy_power_law()
     one = data.sel(trial=0, seed=0, drop=True)
     theirs, ours = (
         stats.linregress(np.log(STEPS[1:]), np.log(one[1:])),

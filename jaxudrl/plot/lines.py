@@ -32,6 +32,8 @@ def curves(
 ) -> Axes:
     """The mean over seeds with its confidence band: one curve per value of the other dimensions.
 
+    The band is `analysis.mean_interval`. It stops at zero if no seed of the curve is ever negative.
+
     Args:
         data: a metric, such as `result.objective`. Without a `seed` dimension there is no band.
         x: the dimension along the curves. Default: `step`, or the first axis if one step is left.
@@ -184,7 +186,7 @@ def _mean_with_band(ax: Axes, curve: xr.DataArray, x: str, confidence: float, lo
         return
     summary = analysis.mean_interval(curve, confidence)
     (line,) = ax.plot(_positions(curve[x]), summary["mean"], **look)
-    _band(ax, line, summary.low, summary.high)
+    _band(ax, line, summary.low if (curve < 0).any() else summary.low.clip(0), summary.high)
 
 
 def _band(ax: Axes, line: Any, low: xr.DataArray, high: xr.DataArray) -> None:
