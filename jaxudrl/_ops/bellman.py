@@ -14,6 +14,7 @@ from jax import Array, lax
 from jaxudrl._backends.cpu.forms import FEW_CHOICES, jaxudrl_by_layout as by_layout, select
 from jaxudrl._ops.arrays import entry, inner, inner_rows, keep_positive, largest, lookup, stored, total
 from jaxudrl._ops.kernel import Kernel
+from jaxudrl._tracing.target import on
 
 
 def by_step(table: Array) -> Array:
@@ -97,13 +98,7 @@ def optimal(kernel: Kernel, reward: Array, horizon: int) -> tuple[Array, Array, 
     return values, q, gaps(values, q, magnitude)
 
 
-@jax.jit
-def shortfall(kernel: Kernel, by_row: Array | None, initial: Array, gaps: Array, actions: Array) -> Array:
-    """`V* - V` at the initial distribution for `[H, S]` actions. `by_row` is the kernel's.
-
-    It is the expected sum of the gaps along the way. Unlike a difference of two values, that
-    is exactly zero for an optimal policy, so rounding does not pile up in the regret.
-    """
+def _shortfall_on_cpu(kernel: Kernel, by_row: Array | None, initial: Array, gaps: Array, actions: Array) -> Array:
     H, _, S = gaps.shape
     last, steps = pick(at_step(gaps, H - 1), at_step(actions, H - 1)), jnp.arange(H - 1)
 
@@ -126,7 +121,39 @@ def shortfall(kernel: Kernel, by_row: Array | None, initial: Array, gaps: Array,
     return by_layout((loss + mass[:S] * last).sum(), going_back)
 
 
+@jax.jit
+@on("cpu", _shortfall_on_cpu)
+def shortfall(kernel: Kernel, by_row: Array | None, initial: Array, gaps: Array, actions: Array) -> Array:
+    """`V* - V` at the initial distribution for `[H, S]` actions. `by_row` is the kernel's.
+
+    It is the expected sum of the gaps along the way. Unlike a difference of two values, that
+    is exactly zero for an optimal policy, so rounding does not pile up in the regret.
+    """
+    H = len(gaps)
+
+    def back(loss: Array, step: Array) -> tuple[Array, None]:
+        rule = entry(actions, step)
+        return pick(entry(gaps, step), rule) + _chain(kernel, rule).expect(loss)[0], None
+
+    last = pick(at_step(gaps, H - 1), at_step(actions, H - 1))
+    return (initial * lax.scan(back, last, jnp.arange(H - 1), reverse=True)[0]).sum()
+
+
+def _chain(kernel: Kernel, actions: Array) -> Kernel:
+    """The kernel with only the `[S]` chosen actions."""
+
+    def chosen(table: Array) -> Array:
+        K, A, S = table.shape
+        return table if A == 1 else lookup(table, (jnp.arange(K)[:, None, None] * A + actions) * S + jnp.arange(S))
+
+    return jax.tree.map(chosen, Kernel(kernel.weights, kernel.successors))
+
+
+def _pick_by_lookup(table: Array, actions: Array) -> Array:
+    return lookup(table, actions * len(actions) + jnp.arange(len(actions)))
+
+
+@on("cpu", lambda table, actions: (select if len(table) <= FEW_CHOICES else _pick_by_lookup)(table, actions))
 def pick(table: Array, actions: Array) -> Array:
     """The entry of an `[A, S]` table at each state's action."""
-    A, S = table.shape
-    return select(table, actions) if A <= FEW_CHOICES else lookup(table, actions * S + jnp.arange(S))
+    return _pick_by_lookup(table, actions)

@@ -14,6 +14,7 @@ from jaxudrl import _checks as checks
 from jaxudrl._backends.cpu.forms import FEW_CHOICES, jaxudrl_by_layout as by_layout, select, whole_vectors
 from jaxudrl._ops.arrays import einsum, inner, inner_rows, lookup, rows, stored, trailing
 from jaxudrl._tracing import survey
+from jaxudrl._tracing.target import on
 
 _ALWAYS_DENSE = 6  # With so few states, looking successors up costs more than it saves.
 
@@ -75,22 +76,11 @@ class Kernel(NamedTuple):
     @jax.jit
     def expect(self, values: Array) -> Array:
         """The weighted sum of `[S', ...]` values after each pair: `[A, S, ...]`."""
+        if values.ndim == 1:
+            return _expect_one(self, values)
         if self.successors is not None:
-            weights = trailing(self.weights, values.ndim + 2)
-            fused = inner(weights, rows(values, self.successors))
-            if values.ndim > 1:
-                return fused
-            # For one run, single values are best fetched in one long loop, apart from the sum.
-            fetch = select if len(values) <= FEW_CHOICES else lookup
-            fetched = stored(fetch(values, stored(self.successors.ravel()))).reshape(self.successors.shape)
-            return by_layout(stored(inner(weights, fetched)), fused)
-        K, A, S = self.weights.shape
-        if self.padded is None:
-            return einsum("kp,k...->p...", self.weights.reshape(K, A * S), values).reshape(A, S, *values.shape[1:])
-        # Tied to the values, or XLA would move a float copy of the counts out of the loop, and crowd the cache.
-        counts, values = stored((self.padded, trailing(values, 2)))
-        # Counts decide actions, so their sums are written out: they round alike in every layout.
-        return by_layout(stored(inner(counts, values))[: A * S], inner(counts[:, : A * S], values)).reshape(A, S)
+            return inner(trailing(self.weights, values.ndim + 2), rows(values, self.successors))
+        return _product(self.weights, values)
 
     @jax.jit
     def push(self, mass: Array) -> Array:
@@ -126,6 +116,32 @@ class Kernel(NamedTuple):
         _, A, S = self.weights.shape
         place = (jnp.arange(S), jnp.arange(A)[:, None], self.successors)
         return jnp.zeros((S, A, S), self.weights.dtype).at[place].add(self.weights)
+
+
+def _product(weights: Array, values: Array) -> Array:
+    K, A, S = weights.shape
+    return einsum("kp,k...->p...", weights.reshape(K, A * S), values).reshape(A, S, *values.shape[1:])
+
+
+def _expect_one_on_cpu(kernel: Kernel, values: Array) -> Array:
+    if kernel.successors is not None:
+        # For one run, single values are best fetched in one long loop, apart from the sum.
+        fetch = select if len(values) <= FEW_CHOICES else lookup
+        fetched = stored(fetch(values, stored(kernel.successors.ravel()))).reshape(kernel.successors.shape)
+        return by_layout(stored(inner(kernel.weights, fetched)), inner(kernel.weights, rows(values, kernel.successors)))
+    if kernel.padded is None:
+        return _product(kernel.weights, values)
+    _, A, S = kernel.weights.shape
+    # Tied to the values, or XLA would move a float copy of the counts out of the loop, and crowd the cache.
+    counts, values = stored((kernel.padded, trailing(values, 2)))
+    # Counts decide actions, so their sums are written out: they round alike in every layout.
+    return by_layout(stored(inner(counts, values))[: A * S], inner(counts[:, : A * S], values)).reshape(A, S)
+
+
+@on("cpu", _expect_one_on_cpu)
+def _expect_one(kernel: Kernel, values: Array) -> Array:
+    """`Kernel.expect` for one value in each state."""
+    return inner(kernel.weights, values if kernel.successors is None else rows(values, kernel.successors))
 
 
 def _padded(groups: np.ndarray, members: np.ndarray, count: int) -> np.ndarray:

@@ -5,14 +5,13 @@ Q_h = min(ceiling, reward + bonus + Phat V_{h+1}),  and Q_h = ceiling where noth
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxudrl import _checks as checks
-from jaxudrl._backends.cpu.forms import SHORT_AXIS
-from jaxudrl._ops.arrays import largest, stored, stored_flat, total
+from jaxudrl._ops.arrays import stored_flat
 from jaxudrl._ops.bellman import at_step, put_step
+from jaxudrl._ops.greedy import greedy
 from jaxudrl._ops.keys import uniform
 from jaxudrl.bonuses import Bonus, DependsOnStep, Evidence
 from jaxudrl.explore.counts import Counts
@@ -87,23 +86,6 @@ def backup(
     table = ceiling if isinstance(ceiling, Array) and ceiling.ndim else None
     last = back(H - 1, jnp.zeros((H, S), jnp.int32), final, table)
     return lax.scan(lambda after, step: (back(step, *after), None), last, jnp.arange(H - 1), reverse=True)[0]
-
-
-@jax.jit
-def greedy(q: Array, noise: Array | None) -> tuple[Array, Array]:
-    """Each state's best value and action. Values that differ only by rounding are tied."""
-    A = len(q)
-    best = stored(largest(q))
-    tied = q >= best - 4 * jnp.finfo(q.dtype).eps * abs(best)
-    if noise is not None:
-        rank = jnp.cumsum(tied, 0, dtype=jnp.int32)
-        tied &= rank > (noise * total(tied.astype(q.dtype))).astype(jnp.int32)
-    if A > SHORT_AXIS:
-        return best, lax.argmax(tied, 0, jnp.int32)
-    action = jnp.full(best.shape, A - 1, jnp.int32)
-    for earlier in reversed(range(A - 1)):
-        action = jnp.where(tied[earlier], earlier, action)
-    return best, action
 
 
 def _checked(size: Any, visits: Array) -> Array:

@@ -12,6 +12,7 @@ from jaxudrl._ops.arrays import lookup, tally
 from jaxudrl._ops.draws import draw, move, move_thresholds, thresholds
 from jaxudrl._ops.kernel import Kernel
 from jaxudrl._ops.keys import uniform
+from jaxudrl._tracing.target import target
 from jaxudrl.mdp import MDP, require_mdp
 
 
@@ -91,7 +92,7 @@ class World(NamedTuple):
 
 
 def _width(pairs: int, successors: Array | None) -> int:
-    return whole_vectors(pairs) if successors is None and pairs > VECTOR else pairs
+    return whole_vectors(pairs) if successors is None and pairs > VECTOR and target() == "cpu" else pairs
 
 
 def as_tallies(table: Array, successors: Array | None) -> Array:

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxudrl import _checks as checks, bonuses
-from jaxudrl._backends.cpu import compiler, lanes
-from jaxudrl._ops.arrays import RunningSum
+from jaxudrl._backends.cpu import compiler
+from jaxudrl._ops.arrays import RunningSum, for_each
 from jaxudrl._ops.kernel import Kernel
 from jaxudrl.algorithm import Algorithm, Metrics
 from jaxudrl.bonuses import Bonus
@@ -129,7 +129,7 @@ def then_plan(task: CommandExtension, explorer: Algorithm) -> Algorithm:
 
 def _command_policy(model: Model, counts: Counts) -> Array:
     dtype = model.start.dtype
-    actions = lanes.vmap(lambda goal: backup(counts, dtype, None, ceiling=1.0, final=goal).actions, model.fulfils().T)
+    actions = for_each(lambda goal: backup(counts, dtype, None, ceiling=1.0, final=goal).actions, model.fulfils().T)
     return jax.nn.one_hot(actions.swapaxes(0, 1)[::-1], model.kernel.n_actions, dtype=dtype)
 
 

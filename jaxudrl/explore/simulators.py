@@ -9,10 +9,10 @@ from jaxudrl import _checks as checks
 from jaxudrl._ops import bellman
 from jaxudrl._ops.arrays import einsum, total
 from jaxudrl._ops.draws import draw, thresholds
+from jaxudrl._ops.greedy import greedy
 from jaxudrl._ops.keys import uniform
 from jaxudrl._ops.multinomial import multinomial
 from jaxudrl.algorithm import Algorithm, Metrics
-from jaxudrl.explore.backup import greedy
 from jaxudrl.explore.counts import Counts, World, as_tallies
 from jaxudrl.explore.targets import REWARD_DIMS, Target, checked_rewards, over_rewards
 from jaxudrl.mdp import MDP, Table

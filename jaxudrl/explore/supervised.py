@@ -9,10 +9,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxudrl import _checks as checks, bonuses
-from jaxudrl._backends.cpu import lanes
 from jaxudrl._checks import Real
 from jaxudrl._ops import bellman
-from jaxudrl._ops.arrays import RunningSum, einsum, normalise
+from jaxudrl._ops.arrays import RunningSum, einsum, for_each, normalise
 from jaxudrl._ops.keys import fold_in, uniform
 from jaxudrl.algorithm import Algorithm, Metrics
 from jaxudrl.bonuses import Bonus
@@ -98,7 +97,7 @@ def per_reward(mdp: MDP, rewards: Table, bonus: Bonus, *, ties: str = "first") -
     learner = partial(_ucbvi, world, bonus=bonus, ties=ties)
 
     def init(key: Array) -> UcbviState:
-        return lanes.vmap(lambda target, number: learner(target).init(fold_in(key, number)), targets, jnp.arange(R))
+        return for_each(lambda target, number: learner(target).init(fold_in(key, number)), targets, jnp.arange(R))
 
     def step(key: Array, states: UcbviState) -> UcbviState:
         def one(target: Target, number: Array, state: UcbviState) -> UcbviState:
@@ -106,7 +105,7 @@ def per_reward(mdp: MDP, rewards: Table, bonus: Bonus, *, ties: str = "first") -
             shared = state.counts._replace(successors=world.kernel.successors)
             return learner(target).step(fold_in(key, number), state._replace(counts=shared))
 
-        return lanes.vmap(one, targets, jnp.arange(R), states)
+        return for_each(one, targets, jnp.arange(R), states)
 
     def metrics(states: UcbviState) -> Metrics:
         mixture = states.regret.mean(states.episodes, states.error)

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxudrl import _checks as checks
-from jaxudrl._backends.cpu import lanes
 from jaxudrl._ops import bellman
+from jaxudrl._ops.arrays import for_each
 from jaxudrl.bonuses import Bonus
 from jaxudrl.explore.backup import backup
 from jaxudrl.explore.counts import Counts, World
@@ -34,12 +34,12 @@ class Target(NamedTuple):
 
     @staticmethod
     def of_each(world: World, rewards: Array, horizon: int) -> "Target":
-        return lanes.vmap(lambda reward: Target.of(world, reward, horizon), rewards)
+        return for_each(lambda reward: Target.of(world, reward, horizon), rewards)
 
     def error(self, world: World, actions: Array) -> Array:
         """`V* - V` at the initial distribution, of `[H, S]` actions or of `[R, H, S]` for a batch."""
         shortfall = partial(bellman.shortfall, world.kernel, world.by_row, world.initial)
-        return lanes.vmap(shortfall, self.gaps, actions) if self.low.ndim else shortfall(self.gaps, actions)
+        return for_each(shortfall, self.gaps, actions) if self.low.ndim else shortfall(self.gaps, actions)
 
     def first_action_error(self, world: World) -> Array:
         """The error of planning with no data: every action is tied, and the first is taken."""
@@ -52,7 +52,7 @@ class Target(NamedTuple):
             result = backup(counts, reward.dtype, bonus, reward)
             return result.actions, result.fault()
 
-        actions, fault = lanes.vmap(planned, self.reward) if self.low.ndim else planned(self.reward)
+        actions, fault = for_each(planned, self.reward) if self.low.ndim else planned(self.reward)
         return actions, self.error(world, actions) + fault
 
     def in_user_units(self, world: World, values: Array) -> Array:
