@@ -1,16 +1,14 @@
 """The command extension of an MDP (Štrupl et al. 2022, Definition 1), kept in factored form."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxudrl import _checks as checks
-from jaxudrl._ops import bellman
-from jaxudrl._ops.arrays import normalise, total
-from jaxudrl._ops.kernel import Kernel
+from jaxudrl._ops.arrays import normalise
+from jaxudrl._ops.command_model import CommandModel
 from jaxudrl._tracing.pytrees import Validated
 from jaxudrl.mdp import MDP, Table, require_mdp
 
@@ -69,23 +67,23 @@ class CommandExtension(Validated):
 
     def optimal_policy(self) -> Array:
         """The policy that is uniform over the optimal actions."""
-        return public_layout(normalise((~self.model().optimum().suboptimal).astype(self.mdp.dtype), 1))
+        return normalise(model_of(self).optimal_actions().astype(self.mdp.dtype), 3)
 
     def values(self, policy: Table | None = None) -> Array:
         """V `[H, G, S]` of a policy, or V* without one."""
-        return public_layout(self._backward(policy)[0])
+        return self._values_and_q(policy)[0]
 
     def q_values(self, policy: Table | None = None) -> Array:
         """Q `[H, G, S, A]` of a policy, or Q* without one."""
-        return public_layout(self._backward(policy)[1])
+        return self._values_and_q(policy)[1]
 
     def visits(self, policy: Table) -> Array:
         """The expected number of visits `[H, G, S]` that one trajectory pays to each `(h, g, s)`."""
-        return public_layout(self.model().visits(inner_layout(self.checked_policy(policy))))
+        return model_of(self).visits(self.checked_policy(policy))
 
     def reachable(self) -> Array:
         """Whether some policy can reach each `(h, g, s)`, `[H, G, S]`."""
-        return public_layout(self.model().optimum().reachable)
+        return model_of(self).reachable()
 
     def optimal_objective(self) -> Array:
         """J*, the largest probability of fulfilling the first command."""
@@ -93,7 +91,7 @@ class CommandExtension(Validated):
 
     def metrics(self, policy: Table) -> dict[str, Array]:
         """A policy's exact `objective`, `rmsve` and `policy_distance`."""
-        model = self.model()
+        model = model_of(self)
         return model.metrics(model.optimum(), self.checked_policy(policy))
 
     def to_mdp(self) -> MDP:
@@ -117,13 +115,8 @@ class CommandExtension(Validated):
         checks.shape("policy", table, HGSA=self.policy_shape)
         return checks.distributions("policy", table, self.mdp.dtype)
 
-    def model(self) -> "Model":
-        """The arrays that learners compute with."""
-        start = inner_layout(self.commands * self.mdp.initial)
-        return Model(Kernel.of(self.mdp.transition), self.goal_map, start)
-
-    def _backward(self, policy: Table | None) -> tuple[Array, Array]:
-        return self.model().backward(None if policy is None else inner_layout(self.checked_policy(policy)))
+    def _values_and_q(self, policy: Table | None) -> tuple[Array, Array]:
+        return model_of(self).values_and_q(None if policy is None else self.checked_policy(policy))
 
     def __repr__(self) -> str:
         return f"CommandExtension({self.mdp!r}, goals={self.n_goals})"
@@ -136,57 +129,9 @@ def require_task(value: Any) -> CommandExtension:
     return value
 
 
-def inner_layout(table: Array) -> Array:
-    """`[h - 1, G, S(, A)]` as the recursions want it: `[time, (A,) S, G]`, where time is `H - h`."""
-    return table[::-1].transpose(0, *range(table.ndim - 1, 0, -1))
-
-
-public_layout = inner_layout  # The change is its own inverse.
-
-
-class Optimum(NamedTuple):
-    """What the metrics compare a policy with, in the inner layout."""
-
-    values: Array  # [H, S, G]
-    suboptimal: Array  # [H, A, S, G]
-    reachable: Array  # [H, S, G]
-
-
-class Model(NamedTuple):
-    """A command extension in the inner layout."""
-
-    kernel: Kernel
-    goal_map: Array  # [S]
-    start: Array  # [H, S, G]: the joint distribution of the first state and command.
-
-    def fulfils(self) -> Array:
-        """`[S, G]`: one where the state fulfils the goal."""
-        return jax.nn.one_hot(self.goal_map, self.start.shape[-1], dtype=self.start.dtype)
-
-    def backward(self, policy: Array | None) -> tuple[Array, Array]:
-        return bellman.backward(self.kernel, self.fulfils(), len(self.start), policy=policy)
-
-    def visits(self, policy: Array) -> Array:
-        return bellman.forward(self.kernel, self.start, policy)
-
-    @jax.jit
-    def optimum(self) -> Optimum:
-        values, q = self.backward(None)
-        return Optimum(values, bellman.gaps(values, q, values) > 0, bellman.reachable(self.kernel, self.start))
-
-    @jax.jit
-    def metrics(self, optimum: Optimum, policy: Array) -> dict[str, Array]:
-        """The three metrics of a policy, which comes in the public layout."""
-        policy = inner_layout(policy)
-        values, _ = self.backward(policy)
-        counted = optimum.reachable.astype(values.dtype)
-        square = (counted * (values - optimum.values) ** 2).sum() / counted.sum()
-        return {
-            "objective": (self.start * values).sum(),
-            # The root has no derivative at zero.
-            "rmsve": jnp.where(square == 0, 0, jnp.sqrt(jnp.where(square == 0, 1, square))),
-            "policy_distance": (counted * total(optimum.suboptimal * policy, 1)).max(),
-        }
+def model_of(task: CommandExtension) -> CommandModel:
+    """The task as the operations that evaluate policies take it."""
+    return CommandModel.of(require_task(task).mdp.transition, task.mdp.initial, task.goal_map, task.commands)
 
 
 def _checked_commands(table: Any, mdp: MDP) -> Array:

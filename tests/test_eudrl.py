@@ -78,7 +78,7 @@ def test_every_variant_matches_enumeration(variant, float64):
 
 @pytest.mark.parametrize("segments", ["all", "trailing", "diagonal"])
 def test_sparse_kernels_and_blocks_of_goals_match_enumeration(segments, float64, monkeypatch):
-    monkeypatch.setattr("jaxudrl.eudrl.weights._ENTRIES_AT_ONCE", 100)
+    monkeypatch.setattr("jaxudrl._ops.weights._ENTRIES_AT_ONCE", 100)
     by_pair, policy = oracles.random_task(3, states=8, horizon=5, goals=5, branching=1)
     by_state = ju.CommandExtension(ju.envs.chain(8, 5, 0.3), by_pair.goal_map, by_pair.commands)
     for task in (by_pair, by_state):
@@ -89,7 +89,7 @@ def test_sparse_kernels_and_blocks_of_goals_match_enumeration(segments, float64,
 @pytest.mark.parametrize("segments", ["all", "trailing"])
 @pytest.mark.parametrize(("horizon", "branching"), [(2, None), (4, 2)])
 def test_a_few_first_states_match_enumeration(horizon, branching, segments, float64, monkeypatch):
-    monkeypatch.setattr("jaxudrl.eudrl.weights._ENTRIES_AT_ONCE", 100)
+    monkeypatch.setattr("jaxudrl._ops.weights._ENTRIES_AT_ONCE", 100)
     spread, policy = oracles.random_task(5, states=7, horizon=horizon, goals=3, branching=branching)
 
     def task(share):

@@ -1,7 +1,7 @@
-"""Random bits: JAX's Threefry generator, written out so that XLA fuses it on a CPU.
+"""Random bits from JAX's Threefry generator. A number depends on its key and its counter alone.
 
-There JAX's own version is a loop that passes whole arrays through memory five times. The bits
-are the same; the tests compare them.
+On a CPU the generator is written out so that XLA fuses it: JAX's own version is a loop there, which
+passes whole arrays through memory five times. The bits are the same; the tests compare them.
 """
 
 import math
@@ -14,13 +14,14 @@ import numpy as np
 from jax import Array, lax
 
 from jaxudrl._ops.arrays import stored
+from jaxudrl._tracing import primitives
+from jaxudrl._tracing.target import on
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = np.uint32(0x1BD11BDA)
 
 
-def _threefry(key: Array, counter: Array) -> tuple[Array, Array]:
-    """Threefry-2x32 with 20 rounds (Salmon et al. 2011) on the blocks `(0, counter)`."""
+def _threefry_on_cpu(key: Array, counter: Array) -> tuple[Array, Array]:
     first, second = jax.random.key_data(key)
     schedule = (first, second, first ^ second ^ _PARITY)
     left, right = jnp.broadcast_to(first, counter.shape), counter + second
@@ -31,6 +32,13 @@ def _threefry(key: Array, counter: Array) -> tuple[Array, Array]:
         left += schedule[block % 3]
         right += schedule[(block + 1) % 3] + np.uint32(block)
     return left, right
+
+
+@on("cpu", _threefry_on_cpu)
+def _threefry(key: Array, counter: Array) -> tuple[Array, Array]:
+    """Threefry-2x32 with 20 rounds (Salmon et al. 2011) on the blocks `(0, counter)`."""
+    first, second = jax.random.key_data(key)
+    return primitives.threefry((first, second), (jnp.zeros_like(counter), counter))
 
 
 def as_key(key: Array) -> Array:
@@ -45,32 +53,60 @@ def as_key(key: Array) -> Array:
     return jax.random.wrap_key_data(key, impl="threefry2x32")
 
 
-@jax.jit
-def fold_in(key: Array, number: Array | int) -> Array:
-    """The same key as `jax.random.fold_in(key, number)`."""
+def _fold_in_on_cpu(key: Array, number: Array | int) -> Array:
     left, right = _threefry(as_key(key), jnp.full(2, number, jnp.uint32))
     return as_key(stored(jnp.where(jnp.arange(2) == 0, left, right)))
+
+
+@jax.jit
+@on("cpu", _fold_in_on_cpu)
+def fold_in(key: Array, number: Array | int) -> Array:
+    """A new key from a key and a number."""
+    return jax.random.fold_in(as_key(key), number)
 
 
 @partial(jax.jit, static_argnums=(1, 2))
 def uniform(key: Array, shape: tuple[int, ...], dtype: Any) -> Array:
     """Uniform numbers in [0, 1) that use the dtype's whole mantissa."""
-    left, right = _threefry(as_key(key), lax.iota(jnp.uint32, math.prod(shape)).reshape(shape))
-    if np.dtype(dtype) == np.float64:
-        return stored((left.astype(dtype) * 2**21 + (right >> 11).astype(dtype)) * 2.0**-53)
-    return stored(_fraction(left ^ right, dtype))
+    return stored(_uniform_at(key, _counters(shape), dtype))
 
 
 @partial(jax.jit, static_argnums=(1, 2))
 def uniform_pair(key: Array, shape: tuple[int, ...], dtype: Any) -> tuple[Array, Array]:
     """Two independent arrays of uniform numbers. In float32 each takes one word of a block, at half the cost."""
+    return uniform_pair_at(key, _counters(shape), math.prod(shape), dtype)
+
+
+def uniform_pair_at(key: Array, place: Array, size: int, dtype: Any) -> tuple[Array, Array]:
+    """The entries at some flat places of a `uniform_pair` of this size, without computing the others."""
+    counter = place.astype(jnp.uint32)
     if np.dtype(dtype) == np.float64:
-        first, second = uniform(key, (2, *shape), dtype)
-        return first, second
-    words = _threefry(as_key(key), lax.iota(jnp.uint32, math.prod(shape)).reshape(shape))
+        return stored((_uniform_at(key, counter, dtype), _uniform_at(key, counter + np.uint32(size), dtype)))
+    left, right = _threefry(as_key(key), counter)
+    return _both(_fraction(left, dtype), _fraction(right, dtype))
+
+
+def _both_on_cpu(first: Array, second: Array) -> tuple[Array, Array]:
     # As one complex array, since XLA would run the generator again for a second output.
-    both = stored(lax.complex(*(_fraction(word, dtype) for word in words)))
+    both = stored(lax.complex(first, second))
     return stored((both.real, both.imag))
+
+
+@on("cpu", _both_on_cpu)
+def _both(first: Array, second: Array) -> tuple[Array, Array]:
+    """Two results of one computation."""
+    return first, second
+
+
+def _counters(shape: tuple[int, ...]) -> Array:
+    return lax.iota(jnp.uint32, math.prod(shape)).reshape(shape)
+
+
+def _uniform_at(key: Array, counter: Array, dtype: Any) -> Array:
+    left, right = _threefry(as_key(key), counter)
+    if np.dtype(dtype) == np.float64:
+        return (left.astype(dtype) * 2**21 + (right >> 11).astype(dtype)) * 2.0**-53
+    return _fraction(left ^ right, dtype)
 
 
 def _fraction(word: Array, dtype: Any) -> Array:

@@ -12,11 +12,11 @@ from jax import Array, lax
 from jaxudrl import _checks as checks
 from jaxudrl._checks import Real
 from jaxudrl._ops.arrays import einsum, ratio, rows, total
+from jaxudrl._ops.counting import segment_counter
 from jaxudrl._ops.draws import draw, thresholds
 from jaxudrl._ops.keys import fold_in, uniform
 from jaxudrl.algorithm import MAX_STEPS, Algorithm
-from jaxudrl.commands import CommandExtension, require_task
-from jaxudrl.eudrl import weights
+from jaxudrl.commands import CommandExtension, model_of, require_task
 from jaxudrl.eudrl.segments import selection
 from jaxudrl.eudrl.update import mixed, pooled
 
@@ -104,11 +104,9 @@ def neural(
     checks.size("The replay memory", (checks.whole("replay", replay), *table_shape, A))
     checks.size("The network's inputs", (size, H + G + S))
     init_params, apply = network or mlp(A)
-    model = task.model()
-    count, optimum = (
-        weights.sampler(task, model, checks.whole("batch_size", batch_size), selection(segments)),
-        model.optimum(),
-    )
+    model = model_of(task)
+    count = segment_counter(model, task.mdp.initial, task.commands, batch_size, selection(segments))
+    optimum = model.optimum()
 
     def encode(index: Array) -> Array:
         parts = zip((index // (G * S), index // S % G, index % S), (H, G, S), strict=True)

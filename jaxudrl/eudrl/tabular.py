@@ -10,11 +10,13 @@ from jax import Array
 from jaxudrl import _checks as checks
 from jaxudrl._checks import Real
 from jaxudrl._ops.arrays import normalise
+from jaxudrl._ops.command_model import CommandModel
+from jaxudrl._ops.counting import segment_counter
 from jaxudrl._ops.keys import uniform
+from jaxudrl._ops.weights import expected_segments
 from jaxudrl._tracing import survey
 from jaxudrl.algorithm import Algorithm
-from jaxudrl.commands import CommandExtension, Model, require_task
-from jaxudrl.eudrl import weights
+from jaxudrl.commands import CommandExtension, model_of, require_task
 from jaxudrl.eudrl.segments import selection
 from jaxudrl.eudrl.update import next_policy
 from jaxudrl.mdp import Table
@@ -57,10 +59,10 @@ def exact(
         horizon_free: pool all lengths, so that the policy ignores the horizon (GCSL).
         normalised: use `policy * W / (W summed over goals)` in place of W (Eysenbach et al.).
     """
-    model, chosen, starts = require_task(task).model(), selection(segments), survey.span(task.mdp.initial)
+    model, chosen, starts = model_of(task), selection(segments), survey.span(task.mdp.initial)
 
     def weigh(_: Array, policy: Array) -> Array:
-        return weights.expected(model, policy, chosen, starts)
+        return expected_segments(model, policy, chosen, starts)
 
     return _learner(task, model, weigh, policy, epsilon, horizon_free, normalised)
 
@@ -79,14 +81,14 @@ def sampled(
 
     The other arguments, the state and the metrics are those of `exact`. The metrics stay exact.
     """
-    model = require_task(task).model()
-    count = weights.sampler(task, model, checks.whole("batch_size", batch_size), selection(segments))
+    model = model_of(task)
+    count = segment_counter(model, task.mdp.initial, task.commands, batch_size, selection(segments))
     return _learner(task, model, count, policy, epsilon, horizon_free, normalised)
 
 
 def _learner(
     task: CommandExtension,
-    model: Model,
+    model: CommandModel,
     weigh: Callable[[Array, Array], Array],
     policy: FirstPolicy,
     epsilon: Real,

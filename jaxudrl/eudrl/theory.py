@@ -8,8 +8,8 @@ from jax import Array
 
 from jaxudrl import _checks as checks
 from jaxudrl._ops.arrays import normalise, ratio
-from jaxudrl.commands import CommandExtension, require_task
-from jaxudrl.eudrl import weights
+from jaxudrl._ops.weights import expected_segments
+from jaxudrl.commands import CommandExtension, model_of, require_task
 from jaxudrl.eudrl.segments import selection
 from jaxudrl.eudrl.update import goal_shares
 from jaxudrl.mdp import Table
@@ -17,7 +17,7 @@ from jaxudrl.mdp import Table
 
 def segment_weights(task: CommandExtension, policy: Table, segments: str = "all") -> Array:
     """W `[H, G, S, A]`: one trajectory's expected segments by length, last goal, first state and action."""
-    return weights.expected(require_task(task).model(), task.checked_policy(policy), selection(segments))
+    return expected_segments(model_of(task), task.checked_policy(policy), selection(segments))
 
 
 def segment_distribution(task: CommandExtension, policy: Table, segments: str = "all") -> Array:

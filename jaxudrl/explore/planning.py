@@ -11,10 +11,11 @@ from jax import Array, lax
 from jaxudrl import _checks as checks, bonuses
 from jaxudrl._backends.cpu import compiler
 from jaxudrl._ops.arrays import RunningSum, for_each
+from jaxudrl._ops.command_model import CommandModel
 from jaxudrl._ops.kernel import Kernel
 from jaxudrl.algorithm import Algorithm, Metrics
 from jaxudrl.bonuses import Bonus
-from jaxudrl.commands import CommandExtension, Model, require_task
+from jaxudrl.commands import CommandExtension, model_of, require_task
 from jaxudrl.explore.backup import backup, require_bonus
 from jaxudrl.explore.counts import Counts, Path, World, as_counts, from_table
 from jaxudrl.explore.targets import Target, checked_rewards
@@ -105,7 +106,7 @@ def plan_commands(task: CommandExtension, counts: Any) -> Array:
 
     There is no bonus. A pair that was never tried counts as sure to succeed.
     """
-    seen, model = _checked_counts(require_task(task).mdp, counts), task.model()
+    seen, model = _checked_counts(require_task(task).mdp, counts), model_of(task)
     return compiler.call(lambda: _map_leading(lambda one: _command_policy(model, one), seen, seen.visits.shape[:-2]))
 
 
@@ -116,7 +117,7 @@ def then_plan(task: CommandExtension, explorer: Algorithm) -> Algorithm:
     counts so far. An episode takes H environment steps. Build the explorer with `mixture=False`,
     which spares it the planning for `mdp.reward`.
     """
-    model = require_task(task).model()
+    model = model_of(task)
     optimum = model.optimum()
 
     def metrics(state: Any) -> Metrics:
@@ -127,7 +128,7 @@ def then_plan(task: CommandExtension, explorer: Algorithm) -> Algorithm:
     return replace(explorer, metrics=metrics)
 
 
-def _command_policy(model: Model, counts: Counts) -> Array:
+def _command_policy(model: CommandModel, counts: Counts) -> Array:
     dtype = model.start.dtype
     actions = for_each(lambda goal: backup(counts, dtype, None, ceiling=1.0, final=goal).actions, model.fulfils().T)
     return jax.nn.one_hot(actions.swapaxes(0, 1)[::-1], model.kernel.n_actions, dtype=dtype)

@@ -1,6 +1,5 @@
-"""W, the weight of each relabelled `[length - 1, goal, state, action]`: expected, or sampled."""
+"""W of equation 3.1 in its fast form. `eudrl.segment_weights` has the definition, which the tests compare it with."""
 
-from collections.abc import Callable
 from functools import partial
 
 import jax
@@ -8,28 +7,24 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxudrl import _checks as checks
+from jaxudrl._ops import bellman
 from jaxudrl._ops.arrays import einsum, entry, inner, inner_rows, rows, stored, total, within
+from jaxudrl._ops.command_model import CommandModel, inner_layout, public_layout
 from jaxudrl._ops.kernel import Kernel
-from jaxudrl._ops.keys import fold_in
-from jaxudrl._ops.multinomial import multinomial
-from jaxudrl.commands import CommandExtension, Model, inner_layout, public_layout
-from jaxudrl.eudrl.segments import Selection, add_segments
-from jaxudrl.sampling import Sampler
+from jaxudrl._ops.segments import Selection
 
 _STAGES = 4  # More would waste less work on empty lengths, and take longer to compile.
 _ENTRIES_AT_ONCE = 2**21
-_ROLLED_OUT_AT_ONCE = 4096
 
 
 @partial(jax.jit, static_argnums=(2, 3))
-def expected(model: Model, policy: Array, chosen: Selection, starts: range | None = None) -> Array:
-    """The expected number of segments per trajectory (equation 3.1, before normalising).
+def expected_segments(model: CommandModel, policy: Array, chosen: Selection, starts: range | None = None) -> Array:
+    """W `[H, G, S, A]`, the expected number of segments per trajectory.
 
     `starts` holds every possible first state. The horizon H takes the most work, and visits no others.
     """
     policy = inner_layout(policy)
-    flow = model.visits(policy)[:, None] * policy  # [H, A, S, G']
+    flow = bellman.forward(model.kernel, model.start, policy)[:, None] * policy  # [H, A, S, G']
     if chosen.fulfilled:
         return public_layout(flow * model.backward(policy)[1])
 
@@ -37,7 +32,8 @@ def expected(model: Model, policy: Array, chosen: Selection, starts: range | Non
     H, A, S, G = policy.shape
     per_goal = S * G * (1 if chosen.trailing else H) * (A if model.kernel.incoming is None else 1)
     blocks = -(-G // max(_ENTRIES_AT_ONCE // per_goal, 1))
-    fulfils = jnp.pad(model.fulfils(), ((0, 0), (0, -G % blocks))).reshape(S, blocks, -1).swapaxes(0, 1)
+    goals = jnp.arange(G + -G % blocks).reshape(blocks, 1, -1)
+    fulfils = (model.goal_map[:, None] == goals).astype(policy.dtype)
     few = starts if starts and H > 1 and len(starts) <= max(S // A, 1) else None
     of_block = partial(_trailing if chosen.trailing else _all, model.kernel, policy[::-1], flow[::-1], few)
     weights = lax.map(of_block, fulfils)
@@ -82,6 +78,8 @@ def _all(kernel: Kernel, policy: Array, flow: Array, starts: range | None, fulfi
         carry = widened(longer, len(stage)), widened(weights, len(stage))
         (longer, weights), _ = lax.scan(raise_horizon, carry, jnp.asarray(stage))
     single_steps = stored(total(stored(total(flow)), 2))[..., None] * one_step
+    if H == 1:
+        return single_steps[:, :, None]
     if not starts:
         return jnp.concatenate([single_steps, weights], -1).reshape(A, S, H, X)
     weights = jnp.concatenate([*stored((single_steps, weights)), jnp.zeros_like(single_steps)], -1)
@@ -116,42 +114,6 @@ def _expect_and_mix(kernel: Kernel, values: Array, policy: Array, mass: Array) -
     return inner_rows(chain, values, targets), inner_rows(kernel.weights[..., None], mixed, kernel.incoming.places)
 
 
-def _leaving(kernel: Kernel, states: range) -> "Kernel":
+def _leaving(kernel: Kernel, states: range) -> Kernel:
     """The rows of some states, for `expect`."""
     return jax.tree.map(lambda table: within(table, states, 2), Kernel(kernel.weights, kernel.successors))
-
-
-def sampler(
-    task: CommandExtension, model: Model, batch_size: int, chosen: Selection
-) -> Callable[[Array, Array], Array]:
-    """A function from a key and a policy to the int32 W of a fresh batch of trajectories."""
-    H, S, G = model.start.shape
-    checks.whole("batch_size", batch_size, 1, checks.MAX_COUNT // H)
-    # A binomial draw costs about as much as 50 trajectories of one step.
-    if H == 1 and batch_size > 50 * G * S * model.kernel.n_actions:
-        return partial(_counts_of_one_step, model, batch_size, chosen)
-    return partial(_counts, Sampler.of(task, model.kernel), model.goal_map, batch_size, chosen)
-
-
-@partial(jax.jit, static_argnums=(1, 2))
-def _counts_of_one_step(model: Model, batch_size: int, chosen: Selection, key: Array, policy: Array) -> Array:
-    """Each trajectory is at most one segment, so the counts are one multinomial draw."""
-    kept = expected(model, policy, chosen).ravel()
-    if chosen.fulfilled:
-        dropped = expected(model, policy, chosen._replace(fulfilled=False)).ravel() - kept
-        kept = jnp.append(kept, jnp.maximum(total(dropped), 0))
-    return multinomial(key, batch_size, kept)[: policy.size].reshape(policy.shape)
-
-
-@partial(jax.jit, static_argnums=(2, 3))
-def _counts(source: Sampler, goal_map: Array, batch_size: int, chosen: Selection, key: Array, policy: Array) -> Array:
-    roll_out = source.following(policy, batch_size)
-    blocks = -(-batch_size // _ROLLED_OUT_AT_ONCE)
-    size = -(-batch_size // blocks)
-
-    def add_block(counts: Array, block: Array) -> tuple[Array, None]:
-        batch = roll_out(fold_in(key, block), size)
-        wanted = jnp.arange(size) < batch_size - block * size
-        return add_segments(counts, goal_map, batch._replace(lengths=batch.lengths * wanted), chosen), None
-
-    return lax.scan(add_block, jnp.zeros(policy.shape, jnp.int32), jnp.arange(blocks))[0]
