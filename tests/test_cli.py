@@ -1,4 +1,5 @@
 import inspect
+import re
 import shlex
 import subprocess
 import sys
@@ -21,6 +22,9 @@ def build(alpha: float, steps_back=0):
 
 def broken():
     return undefined_name
+
+def flags(bare, typed: "bool | None" = None, plain=True, text="off"):
+    return bare, typed, plain, text
 """
 
 
@@ -120,6 +124,13 @@ def test_every_listed_algorithm_and_environment_builds(cli):
     assert isinstance(build(bonus=axes["bonus"][1]), ju.Algorithm)
 
 
+def test_no_means_false(cli):
+    assert builders.builder("eudrl_exact", ["chain", "horizon_free=no,YES"], 1)[1] == {"horizon_free": [False, True]}
+    build, _ = builders.builder("study.py:flags", ["bare=False", "typed=off", "plain=0", "text=no"], 1)
+    assert list(map(repr, build())) == ["False", "False", "False", "'no'"]
+    assert "is_slippery must be True or False" in cli("solve gym:FrozenLake-v1 is_slippery=nope", fails=True)
+
+
 def test_solve_keeps_names_as_text(cli, tmp_path):
     assert "Optimal value from the start: 1\n" in cli("solve mine.csv horizon=2 --out policy.csv")
     assert (tmp_path / "policy.csv").read_text().splitlines()[1:3] == ["1,'=1+1,'@go,1.0", "1,$x,'@go,-2.0"]
@@ -137,6 +148,7 @@ def test_devices_says_when_a_gpu_goes_unused(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     assert f"numpy {np.__version__}" in cli("devices")
     assert "GPU" not in cli("devices")
+    assert re.search(r"cuda extra needs .* compute capability 7\.5.* Older cards .* cuda12", cli("devices"))
     (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho Mock Card\n")
     (tmp_path / "nvidia-smi").chmod(0o755)
     assert "A GPU is present (Mock Card), but JAX cannot use it" in cli("devices")
@@ -160,6 +172,9 @@ def test_devices_says_when_a_gpu_goes_unused(cli, tmp_path, monkeypatch):
         ("ucbvi mine.csv", "Give a horizon"),
         ("ucb_clip chain", "needs gap=VALUE"),
         ("ucb_clip hard gap=0.1", "env.gap= and algorithm.gap="),
+        ("eudrl_exact chain horizon_free=never", "needs true or false"),
+        ("ucbvi gym:FrozenLake-v1 is_slippery=no", "Write is_slippery=false"),
+        ("study.py:flags bare=no", "Write bare=false"),
         ("study.py:other", "one of: build, broken"),
         ("study.py:broken", "study.py, line 8: NameError"),
         ("ucbvi chain --seeds many", "--seeds"),

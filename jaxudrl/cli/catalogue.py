@@ -1,6 +1,7 @@
 """The names that the command line knows, and the settings that each takes."""
 
 import inspect
+import re
 import textwrap
 from collections.abc import Callable, Mapping
 from typing import Any, get_args
@@ -43,13 +44,15 @@ def settings_of(factory: Factory) -> dict[str, inspect.Parameter]:
 
 
 def kind_of(parameter: inspect.Parameter) -> type | None:
-    """int, float or str, if the annotation or the default allows just one of them."""
-    annotation = parameter.annotation
+    """The `kind` for `values.parse`, from the annotation or else the default."""
+    annotation, default = parameter.annotation, parameter.default
     if annotation is parameter.empty:
-        return float if isinstance(parameter.default, float) else None
-    allowed = (annotation, *get_args(annotation))
-    kinds = [kind for kind in (int, float, str) if kind in allowed or kind.__name__ in allowed]
-    return kinds[0] if len(kinds) == 1 else None
+        return {bool: bool, float: float, str: object}.get(type(default))
+    allowed = re.split(r"[ |]+", annotation) if isinstance(annotation, str) else (annotation, *get_args(annotation))
+    kinds = [kind for kind in (bool, int, float, str) if kind in allowed or kind.__name__ in allowed]
+    if len(kinds) == 1:
+        return kinds[0]
+    return object if str in kinds or isinstance(default, str) else bool if isinstance(default, bool) else None
 
 
 def listing() -> str:

@@ -21,8 +21,13 @@ def report() -> str:
     lines.append(f"Sweeps run on: {found.name}, with {hardware.size_text(found.memory)} free")
     if found.platform == "cpu" and (cards := _nvidia_cards()):
         lines.append(
-            f"A GPU is present ({cards[0]}), but JAX cannot use it. Install the cuda extra (cuda12 for a driver "
-            "older than 580), and check that JAX_PLATFORMS and CUDA_VISIBLE_DEVICES do not hide it."
+            f"A GPU is present ({cards[0]}), but JAX cannot use it. Install the extra that suits it, "
+            "and check that JAX_PLATFORMS and CUDA_VISIBLE_DEVICES do not hide it."
+        )
+    if found.platform == "cpu":
+        lines.append(
+            "The cuda extra needs a card of compute capability 7.5 or more, and driver 580 or later. "
+            "Older cards and drivers need the cuda12 extra."
         )
     return "\n".join(lines)
 

@@ -12,7 +12,7 @@ import jaxudrl as ju
 from jaxudrl import _checks as checks
 from jaxudrl.cli import text, values
 
-_ABOUT = ("command", "versions", "device", "dtype")
+_ABOUT = ("command", "versions", "device", "backend", "backend_reason", "dtype")
 
 
 def selected(path: Path, choices: Sequence[str] | None) -> xr.Dataset:

@@ -8,6 +8,8 @@ import numpy as np
 
 _MAX_RANGE = 10**7
 _WORDS = {"true": True, "false": False, "none": None}
+_ANSWERS = {"yes": True, "no": False, "on": True, "off": False, "y": True, "n": False, "t": True, "f": False}
+_FLAGS = _WORDS | _ANSWERS | {"1": True, "0": False}
 
 
 class Several(list[Any]):
@@ -26,15 +28,19 @@ def split_setting(word: str) -> tuple[str, str]:
 
 
 def parse(name: str, text: str, kind: type | None) -> Any:
-    """One value or `Several`. `kind` is int, float or str if the setting is known to take that."""
-    if text.startswith(("[", "{")):
+    """One value or `Several`.
+
+    `kind` is bool, int, float or str if the setting is known to take that, `object` if it takes
+    text among other things, and None if nothing is known.
+    """
+    if kind is not bool and text.startswith(("[", "{")):
         try:
             return json.loads(text)
         except ValueError as error:
             raise ValueError(f"{name}={text} is not JSON such as [[0.5,0.5],[0,1]]: {error}.") from None
-    if text.lower().endswith(".npy"):
+    if kind is not bool and text.lower().endswith(".npy"):
         return np.load(text, allow_pickle=False)
-    if kind is not str and ":" in text and re.match(r"lin|log|[-+.\d]", text):
+    if kind not in (str, bool) and ":" in text and re.match(r"lin|log|[-+.\d]", text):
         return Several(_range(name, text, kind))
     values = [_single(name, part.strip(), kind) for part in text.split(",") if part.strip()]
     return Several(values) if "," in text else values[0]
@@ -43,15 +49,21 @@ def parse(name: str, text: str, kind: type | None) -> Any:
 def _single(name: str, text: str, kind: type | None) -> Any:
     if kind is str:
         return text
+    if kind is bool:
+        if text.lower() not in _FLAGS:
+            raise ValueError(f"{name} needs true or false, not {text!r}.")
+        return _FLAGS[text.lower()]
+    if kind is None and _ANSWERS.get(text.lower()) is False:  # As text it would count as true.
+        raise ValueError(f"{name}={text} may be text or mean false. Write {name}=false, or annotate it as str or bool.")
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
     try:
         number = float(text)
     except ValueError:
-        if kind is None:
+        if kind in (None, object):
             return text
         raise ValueError(f"{name} needs a number, not {text!r}.") from None
-    whole = number.is_integer() and (kind is int or (kind is None and text.lstrip("+-").isdigit()))
+    whole = number.is_integer() and (kind is int or (kind in (None, object) and text.lstrip("+-").isdigit()))
     return int(number) if whole else number
 
 
