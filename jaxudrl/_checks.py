@@ -144,11 +144,11 @@ def voided(results: Any, valid: Any) -> Any:
 
 
 def finite(name: str, value: Any, dtype: Any = None) -> Any:
-    """An array of finite floats."""
+    """A new array of finite floats."""
     array = numbers(name, value)
     with np.errstate(over="ignore"):
         array = array.astype(dtype or float_type(array))
-    return entries(name, array, abs(array) < np.inf, f"it must be a finite {array.dtype} number")
+    return entries(name, array, namespace(array).isfinite(array), f"it must be a finite {array.dtype} number")
 
 
 def real(name: str, value: Any, low: float = 0, high: float = np.inf, *, strict: bool = False) -> Any:
@@ -159,6 +159,8 @@ def real(name: str, value: Any, low: float = 0, high: float = np.inf, *, strict:
             f"{name} must be one number, not an array of shape {list(array.shape)}. "
             "To try several, make it an axis of a sweep."
         )
+    if is_traced(array):
+        array = array * 1.0  # An integer could not become NaN.
     inside = (array > low) & (array < high) if strict else (array >= low) & (array <= high)
     rule = f"it must be in {'(' if strict else '['}{low:g}, {high:g}{')' if strict or high == np.inf else ']'}"
     array = entries(name, array, inside & (abs(array) < np.inf), rule)
@@ -185,10 +187,14 @@ def distributions(name: str, value: Any, dtype: Any = None, hint: str = "") -> A
     xp, eps = namespace(array), np.finfo(array.dtype).eps
     # A remainder such as 1 - 0.9 - 0.1 may round to just under zero.
     array = entries(name, array, array >= -2 * eps, "a probability cannot be negative")
-    array = xp.where(array < 0, 0, array)
+    if xp is np:  # In place, since the array may be a large kernel.
+        array[array < 0] = 0
+    else:
+        array = xp.where(array < 0, 0, array)
     sums = array.sum(-1, dtype=np.float64 if xp is np else None)
     valid = abs(sums - 1) <= sum_tolerance((array > 0).sum(-1))
     sums = entries(f"The sum of {name}", sums, valid, f"probabilities must sum to 1{hint}")
     if xp is np:  # Rows that are already normalised keep their bits, so saving loses nothing.
         sums = np.where(abs(sums - 1) <= 4 * eps, 1, sums)
-    return constant(array / sums[..., None].astype(array.dtype))
+    array /= sums[..., None].astype(array.dtype)
+    return constant(array)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from jax import Array
+from jax import Array, dtypes
 from jax.typing import ArrayLike
 
 from jaxudrl import _checks as checks
@@ -30,6 +30,13 @@ class MDP(Validated):
             The field `reward` is then its mean.
         state_names: one label per state, for tables and plots.
         action_names: one label per action.
+
+    Example:
+        ```python
+        transition = [[[1, 0], [0.7, 0.3]], [[0.5, 0.5], [0, 1]]]
+        machine = ju.MDP(transition, horizon=10, reward=[[0.5, 1], [0, 0]])
+        print(ju.dp.solve(machine).values[0, 0])
+        ```
     """
 
     transition: Array
@@ -86,14 +93,17 @@ class MDP(Validated):
 
     @property
     def n_states(self) -> int:
+        """S."""
         return self.transition.shape[-1]
 
     @property
     def n_actions(self) -> int:
+        """A."""
         return self.transition.shape[-2]
 
     @property
     def dtype(self) -> np.dtype:
+        """The precision that everything about this MDP is computed in."""
         return self.transition.dtype
 
     def replace(self, **changes: Any) -> "MDP":
@@ -110,11 +120,16 @@ class MDP(Validated):
 
 
 def require_mdp(value: Any) -> MDP:
-    """Return `value` if it is an `MDP`, or say how to make one."""
+    """Return `value` if it is an `MDP` that JAX can compute with, or say how to make one."""
     if not isinstance(value, MDP):
         raise ValueError(
             f"Expected an MDP, not a {type(value).__name__}. "
             "Build one with ju.MDP(transition, horizon), or take a task's .mdp."
+        )
+    if dtypes.canonicalize_dtype(value.dtype) != value.dtype:
+        raise ValueError(
+            "This MDP is in float64, which JAX has switched off here. Use it inside `with jax.enable_x64(True):`, "
+            "or take a float32 copy with mdp.replace()."
         )
     return value
 

@@ -1,3 +1,4 @@
+import gymnasium
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
@@ -97,6 +98,30 @@ def test_a_policy_on_a_grid_points_the_right_way():
     arrows = np.sum([[quiver.U, quiver.V] for quiver in ax.collections], 0)
     assert_array_equal(np.sign(arrows.T), [[0, 1], [1, 0], [0, -1]])  # Rows count downwards.
     assert ax.images[0].get_array().tolist() == [[0.1, None], [0.2, 0.3]]
+
+
+def test_arrows_follow_the_order_of_the_mdp_that_was_made_from_the_map():
+    def first_arrow(layout, mdp, **options):
+        ax = ju.plot.grid_policy(layout, ju.dp.solve(mdp).policy[0], **options)
+        return np.sign(sum(np.array([quiver.V[0], quiver.U[0]]) for quiver in ax.collections)).tolist()
+
+    layout, down = "SHF\nGHF", [1, 0]  # No other test uses this map.
+    env = gymnasium.make("FrozenLake-v1", desc=layout.split(), is_slippery=False)
+    with pytest.raises(ValueError, match="could be a gridworld's or a FrozenLake's"):
+        ju.plot.grid_policy(layout, [1] * 6)
+    lake = ju.envs.from_gymnasium(env, 1)
+    assert first_arrow(layout, lake) == first_arrow(layout.replace("F", "."), lake) == down
+    grid = ju.envs.gridworld(layout, 2)
+    with pytest.raises(ValueError, match="could be a gridworld's or a FrozenLake's"):
+        first_arrow(layout, grid)
+    assert first_arrow(env, lake) == first_arrow(layout, grid, actions=grid.action_names) == down
+    with pytest.raises(ValueError, match="actions is"):
+        first_arrow(layout, grid, actions=["up", "down"])
+
+
+def test_text_is_no_flag():
+    with pytest.raises(ValueError, match="log must be True or False"):
+        ju.plot.heatmap(noisy_power_law(3), log="no")
 
 
 @pytest.mark.parametrize("suffix", ["png", "pdf"])

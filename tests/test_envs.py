@@ -1,3 +1,5 @@
+import tracemalloc
+
 import gymnasium
 import jax
 import mdptoolbox.example
@@ -8,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxudrl as ju
+from jaxudrl.envs.dirichlet import dirichlet_rows
 
 MAP = "S.#\n.H.\n..G\n"
 
@@ -30,6 +33,7 @@ def assert_same(first, second):
         lambda x: ju.envs.cycle(slip=x),
         lambda x: ju.envs.double_chain(slip=x),
         lambda x: ju.envs.river_swim(forward=x, back=1 - x),
+        lambda x: ju.envs.river_swim(ends=x),
         lambda x: ju.envs.hard(x, x),
         ju.envs.ucb_clip_instance,
         lambda x: ju.envs.random_mdp(6, 2, branching=3, concentration=x),
@@ -39,6 +43,104 @@ def assert_same(first, second):
 def test_real_parameters_can_be_traced(make):
     assert_allclose(jax.jit(make)(0.7).transition, make(0.7).transition, atol=1e-6)
     assert not np.allclose(make(0.7).transition, make(0.6).transition)
+    for invalid in (-0.1, -1):
+        assert np.isnan(jax.jit(make)(invalid).transition[0]).any()
+
+
+@pytest.mark.parametrize(
+    ("make", "invalid"),
+    [
+        (lambda x: ju.envs.river_swim(2, forward=x, back=x), 0.6),  # With two states neither is used.
+        (lambda x: ju.envs.hard(x), 1.5),
+        (lambda x: ju.envs.chain(slip=x), 2),
+        (lambda x: ju.envs.ucb_clip_instance(x), np.inf),
+        (lambda x: ju.envs.random_mdp(4, 2, branching=1, concentration=x), 0),
+        (lambda x: ju.MDP([[[x, 0.5]], [[0, 1]]], 2), 0.6),
+    ],
+)
+def test_an_invalid_traced_setting_gives_nan_values(make, invalid):
+    assert np.isnan(jax.jit(lambda x: ju.dp.solve(make(x)).values[0, 0])(invalid))
+
+
+def test_river_swim_is_the_benchmark():
+    river = ju.envs.river_swim()
+    assert optimum(river) == pytest.approx(3.397264, abs=2e-6)
+    assert_allclose(
+        np.asarray(river.transition)[[0, 1, 5], 1],
+        [[0.4, 0.6, 0, 0, 0, 0], [0.05, 0.6, 0.35, 0, 0, 0], [0, 0, 0, 0, 0.4, 0.6]],
+    )
+
+
+@pytest.mark.parametrize(
+    ("setting", "value"),
+    [
+        ("jax_enable_x64", False),
+        ("jax_enable_x64", True),
+        ("jax_default_prng_impl", "rbg"),
+        ("jax_threefry_partitionable", False),
+        ("jax_random_seed_offset", 7),
+    ],
+)
+def test_a_random_mdp_depends_on_its_seed_alone(setting, value):
+    before = jax.config.values[setting]
+    jax.config.update(setting, value)
+    try:
+        mdp = ju.envs.random_mdp(3, 1)
+    finally:
+        jax.config.update(setting, before)
+    released = [[0.3647206, 0.4282893, 0.2069901], [0.3257585, 0.1798548, 0.4943866], [0.6092669, 0.0380814, 0.3526516]]
+    assert_allclose(np.asarray(mdp.transition)[:, 0], released, atol=3e-7)
+
+
+def test_random_rows_are_dirichlet_across_blocks_and_have_a_gradient():
+    def mean_square(concentration):
+        return (dirichlet_rows(3, concentration, 9001, 4) ** 2).sum(1)
+
+    values, slopes = jax.jvp(mean_square, (0.5,), (1.0,))
+    assert len(np.unique(values)) > 8900
+    oracles.assert_mean(np.asarray(values), (0.5 + 1) / (4 * 0.5 + 1))
+    oracles.assert_mean(np.asarray(slopes), -3 / (4 * 0.5 + 1) ** 2)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: ju.envs.gridworld(20, slip=0.1),
+        lambda: ju.envs.cycle(500),
+        lambda: ju.envs.double_chain(500),
+        lambda: ju.envs.river_swim(500),
+        lambda: ju.envs.hard(decisions=500),
+        lambda: ju.envs.ucb_clip_instance(states=500, actions=2),
+        lambda: ju.envs.random_mdp(500, 2, branching=3),
+        lambda: ju.envs.from_gymnasium("Taxi-v4"),
+        lambda: ju.envs.load("long.npz"),
+        lambda: ju.envs.load("long.csv", 3, terminal=["1000"]),
+    ],
+)
+def test_building_takes_at_most_ten_times_the_kernel(make, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    stay = np.eye(500)[:, None]
+    np.savez("long.npz", transition=stay, transition_reward=stay, terminal=[1], horizon=3)
+    lines = "".join(f"{state},go,{state + 1},1\n" for state in range(1000))
+    (tmp_path / "long.csv").write_text("state,action,next_state,probability\n" + lines)
+    size = make().transition.nbytes
+    tracemalloc.start()
+    try:
+        make()
+        assert size < tracemalloc.get_traced_memory()[1] < 9 * size  # It does not see JAX's own copy.
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_float64_mdp_outside_float64_is_refused_but_can_be_saved_or_rounded(tmp_path):
+    with jax.enable_x64(True):
+        mdp = ju.envs.river_swim()
+    for use in (ju.dp.solve, ju.CommandExtension, ju.explore.uniform):
+        with pytest.raises(ValueError, match="enable_x64"):
+            use(mdp)
+    ju.envs.save(mdp, tmp_path / "mdp.npz")
+    assert np.load(tmp_path / "mdp.npz")["transition"].dtype == np.float64
+    assert optimum(mdp.replace()) == pytest.approx(3.397264)
 
 
 def test_closed_forms_of_the_zoo():
@@ -130,6 +232,30 @@ def test_gymnasium_termination_belongs_to_the_transition():
             call()
 
 
+def test_gymnasium_wrappers_are_harmless_or_refused():
+    class Shaped(gymnasium.RewardWrapper):
+        def reward(self, reward):
+            return reward - 1
+
+    class OwnStep(gymnasium.envs.toy_text.FrozenLakeEnv):
+        def step(self, action):
+            return super().step(0)
+
+    lake, wrappers = gymnasium.make("FrozenLake-v1"), gymnasium.wrappers
+    for env in (
+        Shaped(lake),
+        wrappers.TimeLimit(wrappers.TransformReward(lake, lambda reward: 2 * reward), 5),
+        wrappers.TransformAction(lake, lambda action: 3 - action, None),
+        wrappers.TransformObservation(lake, lambda state: 15 - state, None),
+        wrappers.Autoreset(lake),
+        OwnStep(),
+    ):
+        with pytest.raises(ValueError, match="P does not show"):
+            ju.envs.from_gymnasium(env, 5)
+    watched = wrappers.TimeLimit(wrappers.RecordEpisodeStatistics(gymnasium.Wrapper(lake)), 500)
+    assert_same(ju.envs.from_gymnasium(watched), ju.envs.from_gymnasium(lake))  # The inner limit is shorter.
+
+
 @pytest.mark.parametrize("states", [2, 3, 12])  # With 2 = A, both layouts have the same shape.
 def test_pymdptoolboxs_forest(states, float64):
     transition, reward = mdptoolbox.example.forest(states)
@@ -197,6 +323,28 @@ def test_a_csv_file(tmp_path):
     assert optimum(mdp) == (0.5 + 1) / 2
 
 
+def test_a_csv_file_does_not_start_in_a_terminal_state_that_sorts_first(tmp_path):
+    text = "state,action,next_state,probability,reward\n0,go,1,1,1\n1,go,-1,1,3\n"
+    assert optimum(from_text(text, tmp_path, terminal=["-1"])) == 4
+
+
+@pytest.mark.parametrize(("heading", "yes", "no"), [("done", "TRUE", "FALSE"), ("Terminated", "1", "")])
+def test_done_ends_the_episode_on_that_transition_alone(heading, yes, no, tmp_path):
+    lines = [f"a,go,a,0.5,1,{no}", f"a,go,a,0.25,2,{yes}", f"a,go,b,0.25,4,{yes}"]
+    text = "\n".join([f"state,action,next_state,probability,reward,{heading}", *lines])
+    mdp = from_text(text, tmp_path, terminal=[])
+    assert mdp.state_names == ("a", "b", "a (ended)")
+    assert optimum(mdp) == 2 + 0.5 * 2
+
+
+def test_a_gymnasium_table_written_as_csv_is_the_same_mdp(tmp_path):
+    table = gymnasium.make("CliffWalking-v1", is_slippery=True).unwrapped.P
+    rows = [(s, a, *outcome) for s in table for a in table[s] for outcome in table[s][a]]
+    text = "state,action,probability,next_state,reward,done\n" + "\n".join(",".join(map(str, row)) for row in rows)
+    ours = from_text(text, tmp_path, terminal=[], initial="36").replace(action_names=None)
+    assert_same(ours, ju.envs.from_gymnasium("CliffWalking-v1", 2, is_slippery=True))
+
+
 @pytest.mark.parametrize(
     "text",
     [
@@ -210,6 +358,7 @@ def test_a_csv_file(tmp_path):
         CSV.replace("0.25", "1/4").replace("0.75", "75%").replace("-2", "−2"),
         CSV.replace("0.25,1.5", "0.125,1\n=1+1,go,$x,0.125,2"),
         CSV.replace("\n", ",a note\n"),
+        CSV.replace("\n", ",1,False,\n").replace("reward,1,False,", "reward,discount,truncated,done"),
     ],
 )
 def test_csv_files_as_people_save_them(text, tmp_path):
@@ -231,6 +380,13 @@ def test_csv_files_as_people_save_them(text, tmp_path):
         (CSV.replace("$x,stay,$x,1,0.5\n", ""), {}, r"no line for state '\$x' and action 'stay'"),
         (CSV, {"terminal": []}, "no line leaves state 'NA'"),
         (CSV, {"initial": "home"}, r"Unknown initial state 'home'. Choose from: =1\+1, \$x, NA"),
+        *[
+            (CSV.replace("\n", ",0.9\n").replace("reward,0.9", f"reward,{name}"), {}, f"column '{name}', which would")
+            for name in ("step", "Time Step", "discount", "gamma", "terminal", "truncated", "cost", "reward_std")
+        ],
+        (CSV.replace("\n", ",maybe\n").replace("reward,maybe", "reward,done"), {}, "line 2: done is 'maybe'"),
+        (CSV, {"terminal": ["NA", "=1+1"]}, "Name the first state"),
+        ("state,action,next_state,probability\n0,a,0,1\n1,a,0,1", {"terminal": []}, "Name the first state"),
         (CSV.encode("utf-16"), {}, "Save it as"),
     ],
 )

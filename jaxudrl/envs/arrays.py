@@ -1,4 +1,4 @@
-"""MDPs from arrays in other layouts, from lists of transitions, and from `.npz` files."""
+"""MDPs from arrays in other layouts, and from `.npz` files."""
 
 import os
 import zipfile
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxudrl import _checks as checks
+from jaxudrl._files import replacing
 from jaxudrl.mdp import MDP, Table, require_mdp
 
 FORMAT = 1
@@ -40,6 +41,12 @@ def from_arrays(
             nothing, whatever their rows say; entering one pays as usual.
         state_names: one label per state.
         action_names: one label per action.
+
+    Example:
+        ```python
+        coin = ju.envs.from_arrays([[[0.5, 0.5]], [[0, 0]]], horizon=3, reward=[1, 0], terminal=[1])
+        print(ju.dp.solve(coin).values[0, 0])  # 1.75
+        ```
     """
     actions_first = checks.choice("layout", layout, ("SAS", "ASS")) == "ASS"
 
@@ -61,18 +68,26 @@ def from_arrays(
             raise ValueError("reward has shape [A, S, S']: pass it as transition_reward.")
         if terminal is not None:
             ends = _mask(terminal, S)
-            xp = checks.namespace(kernel, rewards, paid)
-            kernel = xp.where(ends[:, None, None], np.eye(S, dtype=bool)[:, None], kernel)
+            dtype = checks.float_type(kernel)
+            kernel = _with_rows(kernel, ends, np.eye(S, dtype=bool)[:, None], dtype)
             if rewards is not None and rewards.shape[-2:] == (S, A):
-                rewards = xp.where(ends[:, None], 0, rewards)
+                rewards = checks.namespace(rewards).where(ends[:, None], 0, rewards)
             if paid is not None and paid.shape == kernel.shape:
-                paid = xp.where(ends[:, None, None], 0, paid)
+                paid = _with_rows(paid, ends, False, dtype)
     return MDP(
         kernel, horizon, rewards, initial, transition_reward=paid, state_names=state_names, action_names=action_names
     )
 
 
+def _with_rows(table: Any, states: np.ndarray, rows: Any, dtype: np.dtype) -> Any:
+    """A copy of an `[S, A, S']` table with other rows for these states."""
+    with np.errstate(over="ignore"):  # MDP names an entry that is too large.
+        return checks.namespace(table).where(states[:, None, None], rows, table.astype(dtype))
+
+
 def _mask(terminal: Table, states: int) -> np.ndarray:
+    if checks.is_traced(terminal):
+        raise ValueError("terminal cannot be traced. Give it as a list or a NumPy array.")
     given = np.atleast_1d(checks.numbers("terminal", terminal))
     if given.dtype == bool:
         checks.shape("terminal, as a mask,", given, S=(states,))
@@ -83,38 +98,36 @@ def _mask(terminal: Table, states: int) -> np.ndarray:
     return np.isin(np.arange(states), numbers)
 
 
-def tabulate(shape: tuple[int, int], place: Any, probability: Any, reward: Any) -> tuple[np.ndarray, np.ndarray]:
-    """`[S, A, S']` probabilities and rewards from listed transitions. Repeats add up, at their mean reward."""
-    checks.problem_size(*shape)
-    transition, paid, lowest = np.zeros((3, *shape, shape[0]))
-    place = tuple(np.asarray(index, int) for index in place)
-    np.add.at(transition, place, probability)
-    # Relative to one of the rewards, so that equal ones stay exact.
-    lowest[place] = reward
-    np.add.at(paid, place, probability * (reward - lowest[place]))
-    return transition, lowest + np.divide(paid, transition, out=paid, where=transition > 0)
-
-
 def save(mdp: MDP, path: str | os.PathLike[str]) -> None:
-    """Write an MDP to a `.npz` file, from which `load` gives it back bit for bit."""
+    """Write an MDP to a `.npz` file, from which `load` gives it back bit for bit.
+
+    Args:
+        mdp: what to write.
+        path: it must end in `.npz`. If the write fails, an earlier file stays as it was.
+
+    Example:
+        ```python
+        ju.envs.save(ju.envs.river_swim(), "river.npz")
+        print(ju.envs.load("river.npz"))
+        ```
+    """
     if Path(path).suffix.lower() != ".npz":
         raise ValueError(f"An MDP is saved as .npz, so {path} needs that ending.")
-    fields: dict[str, Any] = {name: np.asarray(x) for name, x in vars(require_mdp(mdp)).items() if x is not None}
+    given = vars(mdp if isinstance(mdp, MDP) else require_mdp(mdp))  # Any precision can be saved.
+    fields: dict[str, Any] = {name: np.asarray(x) for name, x in given.items() if x is not None}
     if "transition_reward" in fields:
         del fields["reward"]
-    temporary = Path(f"{path}.{os.getpid()}.tmp")  # A failed write must not destroy an earlier file.
-    try:
-        with temporary.open("wb") as file:
-            np.savez_compressed(file, jaxudrl_format=FORMAT, **fields)
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
+    with replacing(Path(path)) as file:
+        np.savez_compressed(file, jaxudrl_format=FORMAT, **fields)
 
 
 def from_npz(path: str | os.PathLike[str], horizon: int | None = None, *, layout: str = "SAS") -> MDP:
     """An MDP from a `.npz` file whose arrays are named after the arguments of `from_arrays`.
 
-    `horizon`, if given, replaces the file's.
+    Args:
+        path: the file. Nothing in it is unpickled.
+        horizon: if given, it replaces the file's.
+        layout: as in `from_arrays`.
     """
     try:
         with zipfile.ZipFile(path) as archive:
@@ -133,13 +146,19 @@ def from_npz(path: str | os.PathLike[str], horizon: int | None = None, *, layout
         )
     try:
         with np.load(path, allow_pickle=False) as file:
-            fields = dict(file)
+            fields: dict[str, Any] = {name: _in_working_precision(file[name]) for name in file}
     except (ValueError, zipfile.BadZipFile) as error:
         raise ValueError(f"{path} must hold plain arrays of numbers or text, and be whole: {error}") from None
     if fields.pop("jaxudrl_format", FORMAT) > FORMAT:
         raise ValueError(f"{path} is from a later release. Upgrade jaxudrl.")
     fields["horizon"] = require_horizon(fields.get("horizon") if horizon is None else horizon, path)
     return from_arrays(**fields, layout=layout)
+
+
+def _in_working_precision(array: np.ndarray) -> np.ndarray:
+    """Rounded as it is read, so that a large file is not held in float64 throughout."""
+    with np.errstate(over="ignore"):
+        return array.astype(checks.float_type(array), copy=False) if array.dtype.kind == "f" else array
 
 
 def require_horizon(horizon: int | None, source: object) -> int:

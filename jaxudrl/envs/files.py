@@ -23,7 +23,10 @@ READERS: dict[str, Callable[..., MDP]] = {
 def load(path: str | os.PathLike[str], horizon: int | None = None, **options: Any) -> MDP:
     """Read `.npz` with `from_npz`, `.csv` or `.tsv` with `from_csv`, and `.txt` or `.map` with `gridworld`.
 
-    The options go to that function. Only a `.npz` file can hold its own horizon.
+    Args:
+        path: the file.
+        horizon: the number of steps. Only a `.npz` file can hold its own.
+        **options: further keywords for that function.
     """
     reader = READERS[checks.choice("kind of MDP file", Path(path).suffix.lower(), READERS)]
     return reader(Path(path), horizon if reader is from_npz else require_horizon(horizon, path), **options)

@@ -1,20 +1,27 @@
 """Slippery gridworlds, from a size or from a text map."""
 
 import os
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from jaxudrl import _checks as checks
 from jaxudrl._checks import Real
-from jaxudrl.envs.zoo import moves, slippery
+from jaxudrl.envs.kernels import slippery
 from jaxudrl.mdp import MDP
 
 ACTIONS = {"up": (-1, 0), "right": (0, 1), "down": (1, 0), "left": (0, -1)}
+LAKE_ORDER = ("left", "down", "right", "up")
 _CELLS = {".": "free", "F": "free", "#": "wall", "S": "start", "G": "goal", "H": "hole"}
 
 Map = int | tuple[int, int] | str | os.PathLike[str]
+
+# A policy is a bare array, and one map can be a gridworld or a FrozenLake, whose actions are in another order.
+# So that a figure need not guess, the orders of the MDPs made from each map are kept, by the map's letters.
+_orders: defaultdict[str, set[tuple[str, ...]]] = defaultdict(set)
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,14 @@ def grid_map(layout: Map | GridMap) -> GridMap:
         layout: a side, or `(rows, columns)`, for an open grid with the start at the top left and
             the goal at the bottom right; the text of a map; or the `Path` of a file that holds one.
             In a map `.` or `F` is free, `#` a wall, `S` a start, `G` a goal and `H` a hole.
+
+    Returns:
+        The map. Its `positions` are each state's (row, column), and `state(row, column)` is the reverse.
+
+    Example:
+        ```python
+        print(ju.envs.grid_map("S#\\n.G").state(row=1, column=1))  # 2
+        ```
     """
     if isinstance(layout, GridMap):
         return layout
@@ -59,6 +74,31 @@ def grid_map(layout: Map | GridMap) -> GridMap:
     cells = np.full(shape, ".")
     cells[-1, -1], cells[0, 0] = "G", "S"
     return GridMap(cells)
+
+
+def lake_map(env: Any) -> GridMap | None:
+    """The map of a Gymnasium FrozenLake, or None for anything else."""
+    core = getattr(env, "unwrapped", env)
+    is_lake = any(kind.__name__ == "FrozenLakeEnv" for kind in type(core).__mro__)
+    return GridMap(np.asarray(core.desc).astype(str)) if is_lake else None
+
+
+def note_order(grid: GridMap, order: tuple[str, ...]) -> None:
+    """Record that an MDP with this order of actions was made from the map."""
+    _orders[_text(grid)].add(order)
+
+
+def known_order(grid: GridMap) -> tuple[str, ...] | None:
+    """The order of the actions in the MDPs made from this map, or None if it could be either."""
+    text = _text(grid)
+    if orders := _orders.get(text) or _orders.get(text.replace(".", "F")):
+        return next(iter(orders)) if len(orders) == 1 else None
+    written_as_a_lake = "F" in text and not {".", "#"} & set(text)
+    return None if written_as_a_lake else tuple(ACTIONS)
+
+
+def _text(grid: GridMap) -> str:
+    return "\n".join(map("".join, grid.cells))
 
 
 def _parsed(text: str) -> GridMap:
@@ -97,8 +137,15 @@ def gridworld(layout: Map | GridMap = 5, horizon: int = 10, slip: Real = 0.0) ->
         layout: as in `grid_map`.
         horizon: the number of steps.
         slip: the probability of moving in one of the other three directions.
+
+    Example:
+        ```python
+        mdp = ju.envs.gridworld("S.#\\n.H.\\n..G", horizon=6)
+        print(ju.dp.solve(mdp).values[0, 0])  # 2
+        ```
     """
     grid = grid_map(layout)
+    note_order(grid, tuple(ACTIONS))
     letters, states = grid.cells[grid.cells != "#"], np.arange(len(grid.positions))
     numbers = np.full(np.add(grid.cells.shape, 2), -1)  # With a border of walls.
     numbers[1:-1, 1:-1][grid.cells != "#"] = states
@@ -106,7 +153,7 @@ def gridworld(layout: Map | GridMap = 5, horizon: int = 10, slip: Real = 0.0) ->
     blocked = (numbers[rows, columns] < 0) | (letters == "H")[:, None]
     starts = (letters == "S") | ~(letters == "S").any()
     return MDP(
-        slippery(moves(np.where(blocked, states[:, None], numbers[rows, columns])), slip),
+        slippery(np.where(blocked, states[:, None], numbers[rows, columns]), slip),
         horizon,
         np.repeat((letters == "G")[:, None], len(ACTIONS), 1),
         starts / starts.sum(),

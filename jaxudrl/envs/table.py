@@ -12,11 +12,30 @@ from pathlib import Path
 import numpy as np
 
 from jaxudrl import _checks as checks
-from jaxudrl.envs.arrays import from_arrays, tabulate
+from jaxudrl.envs.arrays import from_arrays
+from jaxudrl.envs.kernels import tabulate, with_endings
 from jaxudrl.mdp import MDP
 
 _COLUMNS = {"state": "state", "action": "action", "nextstate": "next_state", "probability": "probability"}
 _HEADINGS = _COLUMNS | {"prob": "probability", "reward": "reward", "rewards": "reward"}
+_HEADINGS |= dict.fromkeys(["done", "dones", "isdone", "terminated", "isterminated", "termination"], "done")
+_TRUE, _FALSE = ("true", "yes", "t", "y", "1", "1.0", "1,0"), ("false", "no", "f", "n", "0", "0.0", "0,0", "")
+# Headings that would change the MDP: the cells under which they would not, and what to do in their place.
+_NOT_READ = {
+    r"[ht]|(time)?step(index|number)?s?|time|stage|period|epoch|horizon": (
+        (),
+        "Transitions are the same at every step",
+    ),
+    r"gamma|discount(factor|rate)?s?": (("1", "1.0", "1,0"), "There is no discount"),
+    r"(is)?(next(state)?)?(is)?(terminal|absorbing|final)(state)?s?|(episode)?(end|ends|ended|finished)|gameover": (
+        _FALSE,
+        "Call it done if it says that the line's transition ends the episode; pass terminal states as terminal",
+    ),
+    r"(is)?truncat(ed|ion)": (_FALSE, "Episodes are cut short by the horizon alone"),
+    r"(is)?(initial|start)(state)?(prob|probability)?": (_FALSE, "Pass the first state as initial"),
+    r"(is)?(available|allowed|legal|valid|feasible)": (_TRUE, "Every state has every action"),
+    r"costs?|penalty|reward(\d+|sd|std|stdev|stddev|var|variance|noise)": (_FALSE, "Only the column reward is paid"),
+}
 _HEADER_WITHIN = 20  # Lines; titles and notes may stand above it.
 
 Row = dict[str, str]
@@ -36,41 +55,83 @@ def from_csv(
     separate them. States and actions are text, and are numbered in order of appearance, or by value if
     all are whole numbers. Every state that is not terminal needs every action.
 
+    A column `done` or `terminated` marks the transitions that end the episode, as in `from_gymnasium`.
+    One that would change the MDP in another way, such as `step` or `discount`, is refused.
+
     Args:
         path: the file.
         horizon: the number of steps.
-        initial: a state's name, or `{name: probability}`. Default: the state numbered 0.
+        initial: a state's name, or `{name: probability}`. Default: the state named 0 if all names are
+            whole numbers, or else the first. It must be given if that state is terminal.
         terminal: names of states that end the episode. They need no lines of their own.
         decimal: `"."` or `","`. It is needed only if the numbers could be read either way.
+
+    Example:
+        ```python
+        with open("coin.csv", "w") as file:
+            print("state,action,next_state,probability,reward,done", file=file)
+            print("play,toss,play,1/2,0,false", file=file)
+            print("play,toss,won,1/2,1,true", file=file)
+        print(ju.dp.solve(ju.envs.from_csv("coin.csv", horizon=3)).values[0, 0])  # 0.875
+        ```
     """
     rows, comma_separated = _read(Path(path))
     probability, reward = _numbers(rows, path, decimal or ("." if comma_separated else None))
     states = _numbered([row[column] for column in ("state", "next_state") for row in rows.values()])
     actions = _numbered(row["action"] for row in rows.values())
-    place = [
-        [names[row[column]] for row in rows.values()]
+    state, action, target = (
+        np.array([names[row[column]] for row in rows.values()])
         for column, names in zip(_COLUMNS.values(), (states, actions, states), strict=False)
-    ]
-    transition, paid = tabulate((len(states), len(actions)), place, probability, reward)
+    )
 
     def state_number(argument: str, name: str) -> int:
         return states[checks.choice(f"{argument} state", _clean(str(name)), states)]
 
-    ends = sorted({state_number("terminal", name) for name in ([terminal] if isinstance(terminal, str) else terminal)})
-    _require_complete(transition, list(states), list(actions), ends, path)
+    ends = [state_number("terminal", name) for name in ([terminal] if isinstance(terminal, str) else terminal)]
+    done = _done(rows, path) | np.isin(target, ends)
+    if initial is None:
+        active = state[(probability > 0) & ((target != state) | (reward != 0))]
+        initial = _first_state(states, {*range(len(states))} - {*active} | {*ends}, path)
+    shares = initial if isinstance(initial, Mapping) else {initial: 1}
     start = np.zeros(len(states))
-    shares = initial if isinstance(initial, Mapping) else {next(iter(states)) if initial is None else initial: 1}
     for name, share in shares.items():
         start[state_number("initial", name)] = share
+
+    names, target = with_endings(list(states), target, done, np.setdiff1d(np.flatnonzero(start), ends))
+    ends = np.union1d(ends, target[done]).astype(int).tolist()
+    transition, paid = tabulate((len(names), len(actions)), (state, action, target), probability, reward)
+    _require_complete(transition, names, list(actions), ends, path)
     return from_arrays(
         transition,
         horizon,
-        initial=start,
+        initial=np.pad(start, (0, len(names) - len(states))),
         transition_reward=paid,
         terminal=np.array(ends, int),
-        state_names=list(states),
+        state_names=names,
         action_names=list(actions),
     )
+
+
+def _first_state(states: dict[str, int], inert: set[int], path: object) -> str:
+    name = "0" if "0" in states and _are_whole(states) else next(iter(states))
+    if states[name] in inert and len(states) > 1:
+        raise ValueError(
+            f"{path}: episodes would start in state {name!r}, which is never left and pays nothing. "
+            "Name the first state as initial."
+        )
+    return name
+
+
+def _done(rows: dict[int, Row], path: object) -> np.ndarray:
+    """Whether each line ends the episode."""
+    for line, row in rows.items():
+        if row.get("done", "").lower() not in _TRUE + _FALSE:
+            raise ValueError(f"{path}, line {line}: done is {row['done']!r}; it must be true or false, or 1 or 0.")
+    return np.array([row.get("done", "").lower() in _TRUE for row in rows.values()])
+
+
+def _heading(cell: str) -> str:
+    return re.sub(r"[\W_]", "", cell).lower()
 
 
 def _clean(text: str) -> str:
@@ -87,7 +148,7 @@ def _read(path: Path) -> tuple[dict[int, Row], bool]:
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         try:
             for cells in reader:
-                headings = [_HEADINGS.get(re.sub(r"[\W_]", "", cell).lower(), "") for cell in cells]
+                headings = [_HEADINGS.get(_heading(cell), "") for cell in cells]
                 if set(headings) >= set(_COLUMNS.values()):
                     lines = [(reader.line_num, list(map(_clean, row))) for row in reader]
                     return _under(cells, headings, lines, path), delimiter == ","
@@ -104,6 +165,7 @@ def _read(path: Path) -> tuple[dict[int, Row], bool]:
 def _under(header: list[str], headings: list[str], lines: list[tuple[int, list[str]]], path: Path) -> dict[int, Row]:
     if twice := [name for name in headings if name and headings.count(name) > 1]:
         raise ValueError(f"{path} has two columns for {twice[0]}. Remove one.")
+    _require_no_other_meaning(header, lines, path)
     # With a misspelt heading every reward would silently be zero.
     if "reward" not in headings and (
         other := [c for c, name in zip(header, headings, strict=True) if c.strip() and not name]
@@ -120,11 +182,22 @@ def _under(header: list[str], headings: list[str], lines: list[tuple[int, list[s
                 "Put quotes around a name or a decimal that contains the separator."
             )
         rows[number] = {name: cell for name, cell in zip(headings, cells + [""] * width, strict=False) if name}
-        if empty := [name for name, cell in rows[number].items() if not cell]:
+        if empty := [name for name, cell in rows[number].items() if not cell and name != "done"]:
             raise ValueError(f"{path}, line {number} has no {empty[0]}. Fill it in, or remove the line.")
     if not rows:
         raise ValueError(f"{path} has a header but no transitions.")
     return rows
+
+
+def _require_no_other_meaning(header: list[str], lines: list[tuple[int, list[str]]], path: Path) -> None:
+    for index, cell in enumerate(header):
+        for pattern, (harmless, advice) in _NOT_READ.items():
+            column = (cells[index].lower() for _, cells in lines if cells[index:] and cells[index])
+            if re.fullmatch(pattern, _heading(cell)) and any(text not in harmless for text in column):
+                raise ValueError(
+                    f"{path} has a column {cell.strip()!r}, which would change the MDP and cannot be read. "
+                    f"{advice}. If the column is only a note, rename it."
+                )
 
 
 def _numbers(rows: dict[int, Row], path: object, decimal: str | None) -> tuple[np.ndarray, np.ndarray]:
@@ -169,9 +242,13 @@ def _number(text: str) -> float | None:
     return value if np.isfinite(value) else None
 
 
+def _are_whole(names: Iterable[str]) -> bool:
+    return all(re.fullmatch(r"-?[0-9]+", name) for name in names)
+
+
 def _numbered(names: Iterable[str]) -> dict[str, int]:
     distinct = list(dict.fromkeys(names))
-    if all(re.fullmatch(r"-?[0-9]+", name) for name in distinct):
+    if _are_whole(distinct):
         distinct.sort(key=int)
     return {name: number for number, name in enumerate(distinct)}
 
@@ -179,7 +256,7 @@ def _numbered(names: Iterable[str]) -> dict[str, int]:
 def _require_complete(
     transition: np.ndarray, states: list[str], actions: list[str], ends: list[int], path: object
 ) -> None:
-    sums = transition.sum(-1)
+    sums = transition.sum(-1, dtype=float)
     wrong = abs(sums - 1) > checks.sum_tolerance((transition > 0).sum(-1))
     wrong[ends] = False
     if not wrong.any():

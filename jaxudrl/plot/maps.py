@@ -1,6 +1,7 @@
 """Values as colours: across two axes of a sweep, or across a gridworld."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import matplotlib as mpl
@@ -9,7 +10,8 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 
-from jaxudrl import analysis
+from jaxudrl import _checks as checks, analysis
+from jaxudrl.envs.grid import ACTIONS, LAKE_ORDER, grid_map, known_order, lake_map
 from jaxudrl.plot.style import COLOURS, as_text, axes_or_new, title_of
 
 
@@ -18,9 +20,24 @@ def heatmap(
 ) -> Axes:
     """The mean over seeds across two dimensions, one cell per value, at the last step unless `step` is one of them.
 
-    `log` puts the colours on a logarithmic scale.
+    Args:
+        data: a metric, such as `result.regret`.
+        x: the horizontal dimension.
+        y: the vertical one. Both may be left out if the data has just two.
+        log: whether the colours are on a logarithmic scale.
+        ax: where to draw.
+
+    Example:
+        ```python
+        def learner(alpha, epsilon):
+            return ju.eudrl.exact(ju.CommandExtension(ju.envs.two_state(alpha)), epsilon=epsilon)
+
+
+        result = ju.sweep(learner, {"alpha": [0.6, 0.8, 1.0], "epsilon": [0.0, 0.1]}, steps=3)
+        ju.plot.heatmap(result.objective, x="alpha", y="epsilon")
+        ```
     """
-    data = analysis.require_metric(data).astype(float)
+    data, log = analysis.require_metric(data).astype(float), checks.flag("log", log)
     data = data.mean("seed") if "seed" in data.dims else data
     data = data.squeeze([dim for dim, size in data.sizes.items() if size == 1 and dim not in (x, y)])
     if "step" in data.dims and data.ndim > 2 and "step" not in (x, y):
@@ -49,27 +66,51 @@ def heatmap(
 
 
 def grid_policy(
-    layout: Any, policy: Any, values: Any = None, *, goal: int | None = None, ax: Axes | None = None
+    layout: Any,
+    policy: Any,
+    values: Any = None,
+    *,
+    goal: int | None = None,
+    actions: Sequence[str] | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
-    """Arrows for a policy on a gridworld, as long as each action is likely, over its values in colour.
+    """Arrows for a policy on a gridworld or a FrozenLake, as long as each action is likely, over its values in colour.
 
     Args:
-        layout: what the gridworld was made from.
+        layout: what the gridworld was made from; or a Gymnasium FrozenLake, or the text of its map.
         policy: `[S, A]` probabilities or `[S]` actions. For one command, `policy[h - 1, g]`.
         values: `[S]`.
         goal: a state to mark with a star.
+        actions: `"up"`, `"right"`, `"down"` and `"left"`, in the order of the policy's actions. Default:
+            the order of the MDP that `gridworld` or `from_gymnasium` made from this map. It must be given
+            if both did, or if neither did in this process and the map is in FrozenLake's letters.
         ax: where to draw.
-    """
-    from jaxudrl.envs.grid import ACTIONS, grid_map
 
-    grid, shares = grid_map(layout), np.asarray(policy)
+    Example:
+        ```python
+        layout = "S..#\\n.H..\\n...G"
+        solution = ju.dp.solve(ju.envs.gridworld(layout, horizon=12, slip=0.1))
+        ju.plot.grid_policy(layout, solution.policy[0], solution.values[0])
+        ```
+    """
+    lake = lake_map(layout)
+    grid, shares = lake or grid_map(layout), np.asarray(policy)
+    order = tuple(actions) if actions is not None else LAKE_ORDER if lake else known_order(grid)
+    if order is None or sorted(map(str, order)) != sorted(ACTIONS):
+        problem = "This map could be a gridworld's or a FrozenLake's" if order is None else f"actions is {actions!r}"
+        raise ValueError(
+            f"{problem}. Give the policy's order: actions={tuple(ACTIONS)} for a gridworld, "
+            f"or actions={LAKE_ORDER} for Gymnasium's FrozenLake."
+        )
     (rows, columns), S = grid.positions.T, len(grid.positions)
     if shares.shape not in ((S,), (S, len(ACTIONS))) or (values is not None and np.shape(values) != (S,)):
         raise ValueError(
             f"This grid needs a policy [{S}, 4] or [{S}], and values [{S}]. Select one step or command first."
         )
-    shares = shares if shares.ndim == 2 else shares[:, None] == np.arange(len(ACTIONS))
-    shares = shares * (grid.cells[rows, columns] != "H")[:, None]  # A hole is never left.
+    if shares.ndim == 1:
+        shares = checks.indices("policy", shares, len(order), "actions")[:, None] == np.arange(len(order))
+    never_left = ["H", "G"] if order == LAKE_ORDER else ["H"]
+    shares = shares * ~np.isin(grid.cells[rows, columns], never_left)[:, None]
     ax, colours = axes_or_new(ax), np.full(grid.cells.shape, np.nan)
     colours[rows, columns] = 0 if values is None else values
     # The light half of the colour map, so that black arrows show on all of it.
@@ -77,7 +118,7 @@ def grid_policy(
     image = ax.imshow(colours, cmap=palette)
     if values is not None:
         ax.figure.colorbar(image, ax=ax, label="value")
-    for share, (down, right) in zip(shares.T, ACTIONS.values(), strict=True):
+    for share, (down, right) in zip(shares.T, map(ACTIONS.__getitem__, order), strict=True):
         arrows = (columns, rows, 0.46 * share * right, 0.46 * share * down)
         ax.quiver(*arrows, angles="xy", scale_units="xy", scale=1, units="xy", width=0.035, minlength=0)
     for row, column in np.argwhere(np.isin(grid.cells, list("SGH"))):
