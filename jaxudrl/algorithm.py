@@ -1,6 +1,8 @@
 """What an algorithm is, and the loop that runs one."""
 
-from collections.abc import Callable, Mapping, Sequence
+import pickle
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +14,8 @@ from jax import Array, lax
 from jaxudrl import _checks as checks
 from jaxudrl._backends.cpu import compiler
 from jaxudrl._ops.keys import as_key, fold_in
+from jaxudrl._ops.working import WorkingStep
+from jaxudrl._tracing.run import Run
 
 MAX_STEPS = checks.MAX_COUNT - 1
 
@@ -38,14 +42,40 @@ class Algorithm:
     dims: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
 
-def first_state(algorithm: Algorithm, key: Array) -> State:
-    """The state at step 0 of the run with this key."""
-    return _as_arrays(algorithm.init(fold_in(key, 0)))
+def as_run(algorithm: Algorithm) -> Run:
+    """The run that both `run` and `sweep` carry out. A step's randomness depends on the key and its number alone."""
+    working = WorkingStep.of(algorithm.step)
+
+    def first(key: Array) -> State:
+        with _without_global_randomness("init"):
+            return _as_arrays(algorithm.init(fold_in(key, 0)))
+
+    def step(key: Array, number: Array, state: State) -> State:
+        with _without_global_randomness("step"):
+            return _alike(state, _as_arrays(working.step(fold_in(key, number), state)))
+
+    def measure(state: State) -> Metrics:
+        with _without_global_randomness("metrics"):
+            return _checked_metrics(algorithm.metrics(state))
+
+    return Run(first, lambda state: _as_arrays(working.enter(state)), step, working.leave, measure)
 
 
-def next_state(algorithm: Algorithm, key: Array, step: Array, state: State) -> State:
-    """The state at `step` from the one before. Its randomness depends on `key` and `step` alone."""
-    after = _as_arrays(algorithm.step(fold_in(key, step), state))
+@contextmanager
+def _without_global_randomness(name: str) -> Iterator[None]:
+    def position() -> bytes:
+        return pickle.dumps(np.random.get_state(legacy=False))
+
+    before = position()
+    yield
+    if position() != before:
+        raise ValueError(
+            f"{name} draws from NumPy's global generator. It is traced once, so every seed and step would get "
+            "the same numbers. Draw from the key, with jax.random."
+        )
+
+
+def _alike(state: State, after: State) -> State:
     structures: list[Any] = [jax.tree.structure(after), jax.tree.structure(state)]
     if structures[0] != structures[1]:
         raise ValueError(
@@ -61,9 +91,7 @@ def next_state(algorithm: Algorithm, key: Array, step: Array, state: State) -> S
     return after
 
 
-def measure(algorithm: Algorithm, state: State) -> Metrics:
-    """The algorithm's metrics, checked to be named arrays."""
-    metrics = algorithm.metrics(state)
+def _checked_metrics(metrics: Any) -> Metrics:
     if not isinstance(metrics, Mapping) or not all(isinstance(name, str) for name in metrics):
         raise ValueError(f'metrics must return a dict such as {{"error": ...}}, not a {type(metrics).__name__}.')
     return {name: jnp.asarray(value) for name, value in metrics.items()}
@@ -109,28 +137,28 @@ def run(algorithm: Algorithm, key: Array, steps: int, record: Sequence[int] | No
     if record is None:
         checks.size("Each metric, with every step recorded (pass record),", (steps + 1,))
     recorded = np.arange(steps + 1, dtype=np.int32) if record is None else checked_record(record, steps)
-    return compiler.call(lambda key: _loop(algorithm, key, steps, recorded), as_key(key))
+    return compiler.call(lambda key: _loop(as_run(algorithm), key, steps, recorded), as_key(key))
 
 
-def _loop(algorithm: Algorithm, key: Array, steps: int, recorded: np.ndarray) -> tuple[State, Metrics]:
+def _loop(run: Run, key: Array, steps: int, recorded: np.ndarray) -> tuple[State, Metrics]:
     # One scan of fixed length, since a loop with traced bounds has no reverse-mode gradient.
-    state = first_state(algorithm, key)
-    first = measure(algorithm, state)
+    state = run.first(key)
+    first = run.measure(state)
     due = jnp.asarray(np.pad(recorded, (0, 1), constant_values=-1), jnp.int32)
     # A step that is not due writes to the next free row, and is overwritten. Hence one spare row.
     table = jax.tree.map(lambda x: jnp.broadcast_to(x, (len(due), *x.shape)), first)
 
     def advance(carry: tuple[Array, Array, State, Metrics], _: None) -> tuple[Any, None]:
         step, row, state, table = carry
-        state = next_state(algorithm, key, step, state)
+        state = run.step(key, step, state)
         is_due = due[row] == step
-        metrics = lax.cond(is_due, lambda: measure(algorithm, state), lambda: first)
+        metrics = lax.cond(is_due, lambda: run.measure(run.leave(state)), lambda: first)
         table = jax.tree.map(lambda rows, x: lax.dynamic_update_index_in_dim(rows, x, row, 0), table, metrics)
         return (step + 1, row + is_due, state, table), None
 
-    start = (jnp.int32(1), jnp.int32(recorded[0] == 0), state, table)
+    start = (jnp.int32(1), jnp.int32(recorded[0] == 0), run.enter(state), table)
     _, _, state, table = lax.scan(advance, start, length=steps)[0]
-    return state, {name: rows[:-1] for name, rows in table.items()}
+    return run.leave(state), {name: rows[:-1] for name, rows in table.items()}
 
 
 def _as_arrays(state: State) -> State:

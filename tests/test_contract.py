@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from oracles import quiet_sweep
 
 import jaxudrl as ju
-from jaxudrl._tracing import programs
+from jaxudrl._tracing import identity, programs
 
 REWARDS = np.random.default_rng(0).random((3, 9, 4)).astype(np.float32)
 # With two successors for each pair, every algorithm stores their blend sparsely.
@@ -83,7 +83,11 @@ def test_dtypes_follow_the_problem(name, dtype, float64):
 def test_the_fingerprint_holds_no_address_in_memory(name):
     program = jax.make_jaxpr(one_run(name))(0.2, jax.random.key(0))
     inner = {programs.bare(part) for eqn in programs.equations(program) for part in programs.inner_programs(eqn)}
-    assert not any(" at 0x" in line for part in (program.jaxpr, *inner) for line in programs._describe(part))
+    assert not any(
+        " at 0x" in line or "Python object" in line
+        for part in (program.jaxpr, *inner)
+        for line in identity.described(part)
+    )
 
 
 @pytest.mark.parametrize("name", BUILDERS)

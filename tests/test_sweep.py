@@ -11,10 +11,13 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import quiet_sweep, random_kernel
-from walks import counter, explorer, walk
+from walks import counter, explorer, prepared, walk
 
 import jaxudrl as ju
-from jaxudrl.sweeps import hardware, pools, runner
+from jaxudrl._backends import choice, layouts
+from jaxudrl._backends.batch import Layout
+from jaxudrl._backends.machine import Hardware
+from jaxudrl.sweeps import pools
 
 DRIFTS = {"drift": [0.0, 0.5]}
 
@@ -62,7 +65,7 @@ def test_the_layouts_agree(branching, monkeypatch):
     mdp = ju.MDP(random_kernel(rng, 7, 3, branching), 4, rng.random((7, 3)))
 
     def swept(batching):
-        monkeypatch.setattr(hardware, "choose_layout", lambda *_: (hardware.Layout(4, batching, False), 2))
+        monkeypatch.setattr(layouts, "choose_layout", lambda *_: (Layout(4, batching, False), 2))
         axes = {"scale": [0.05, 0.2]}
         return quiet_sweep(lambda scale: ju.explore.ucb_clip(mdp, 0.3, scale), axes, seeds=5, steps=200, states=True)
 
@@ -80,7 +83,7 @@ def test_a_points_seeds_share_chunks_with_no_other_point(monkeypatch):
 
     expected = quiet_sweep(walk, DRIFTS, seeds=5, steps=20)
     monkeypatch.setattr(pools, "advance_chunk", noted)
-    monkeypatch.setattr(hardware, "choose_layout", lambda *_: (hardware.Layout(4, "last", True, one_point=True), 2))
+    monkeypatch.setattr(layouts, "choose_layout", lambda *_: (Layout(4, "last", True, one_point=True), 2))
     xr.testing.assert_allclose(quiet_sweep(walk, DRIFTS, seeds=5, steps=20), expected)
     assert set(map(tuple, chunks)) == {(0.0,) * 4, (0.0,), (0.5,) * 4, (0.5,)}
 
@@ -121,8 +124,8 @@ def test_run_records_what_it_is_asked_for():
 
 
 def test_repeating_does_not_compile_and_a_changed_global_is_seen(monkeypatch):
-    compiled, original = [], runner._Compiled
-    monkeypatch.setattr(runner, "_Compiled", lambda *args: compiled.append(1) or original(*args))
+    compiled, original = [], choice.XlaBatch
+    monkeypatch.setattr(choice, "XlaBatch", lambda *args: compiled.append(1) or original(*args))
     table = np.array([1.0, 2.0, 7.0], np.float32)
 
     def build():
@@ -228,13 +231,10 @@ def test_running_out_of_memory_shrinks_the_chunks(monkeypatch):
 
 
 def test_chunks_fit_a_gpus_memory():
-    from jaxudrl.sweeps.grid import Grid
-    from jaxudrl.sweeps.vetting import prepare
-
-    program = prepare(explorer, next(Grid.of({"scale": [0.1]}).slabs()), 10, str)
-    layout, at_once = hardware.choose_layout(program, 1, 10**7, hardware.Hardware("gpu", "two cards", 2, 2**27))
+    run = prepared(explorer, {"scale": [0.1]}, "plain").run
+    layout, at_once = layouts.choose_layout(run, 1, 10**7, Hardware("gpu", "two cards", 2, 2**27))
     assert at_once == 2
-    assert 2**24 < layout.width * hardware.needs(program).memory <= 2**27
+    assert 2**24 < layout.width * layouts.needs(run).memory <= 2**27
 
 
 def swim(forward, back):

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxudrl as ju
+from jaxudrl.sweeps import grid, tracing, vetting
 
 
 def walk(drift=0.0, size=3, weights=None):
@@ -26,3 +27,10 @@ def explorer(scale):
 
 def counter(rate):
     return ju.Algorithm(lambda _: jnp.zeros(()), lambda _, x: x + rate, lambda x: {"x": x})
+
+
+def prepared(build, axes, target):
+    """The program that a sweep would trace for a target."""
+    slab = next(grid.Grid.of(axes).slabs())
+    recipe = tracing.Recipe(build, slab.fixed, slab.names, 1, tracing.Settings.current(), target, "auto")
+    return vetting.prepare(recipe, slab, str)

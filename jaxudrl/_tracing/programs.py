@@ -1,28 +1,16 @@
-"""Traced programs: their identity, and compiling each of them once.
+"""Reading traced programs: their equations, sizes, and what depends on what."""
 
-A function is traced on every call, so that a changed global is never missed. Compilations are
-keyed on the traced program; its array constants are passed as arguments.
-"""
-
-import hashlib
 import math
-import threading
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import compress, repeat
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, get_opaque_trace_state
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, get_opaque_trace_state
 from jax.interpreters.partial_eval import dce_jaxpr
 
-T = TypeVar("T")
-
-_CACHED_COMPILATIONS = 256
-_digests: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
 _dependence: WeakKeyDictionary[Any, dict[tuple[bool, ...], list[bool]]] = WeakKeyDictionary()
 
 with jax.core.eval_context():
@@ -56,18 +44,44 @@ def pruned(program: Any) -> Jaxpr:
     return dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars), instantiate=True)[0]
 
 
-def depends(program: Any, marked: Sequence[bool]) -> list[bool]:
-    """Which outputs may depend on the marked inputs."""
+def evaluate(jaxpr: Jaxpr, constants: Sequence[Any], *args: Any) -> list[Any]:
+    """Apply a program. One that was pruned takes its constants as its first arguments."""
+    values = [*constants, *args]
+    return jax.core.eval_jaxpr(jaxpr, values[: len(jaxpr.constvars)], *values[len(jaxpr.constvars) :])
+
+
+def is_key(dtype: Any) -> bool:
+    return jnp.issubdtype(dtype, jax.dtypes.prng_key)
+
+
+def batches_safely(program: Any) -> bool:
+    """Whether a batch of it computes what each member does alone.
+
+    References and callbacks have effects, and generators other than Threefry draw a batch from one key.
+    """
+    threefry = jax.random.key_dtype("threefry2x32")
+    return not any(
+        eqn.effects
+        or eqn.primitive.name.startswith("rng_")
+        or any(is_key(dtype := getattr(x.aval, "dtype", bool)) and dtype != threefry for x in eqn.invars)
+        for eqn in equations(program)
+    )
+
+
+def depends(program: Any, marked: Sequence[bool], constants: Sequence[bool] = ()) -> list[bool]:
+    """Which outputs may depend on the marked inputs and constants."""
     jaxpr = bare(program)
-    known = _dependence.setdefault(jaxpr, {})
-    if tuple(marked) not in known:
-        reached = {id(var) for var, mark in zip(jaxpr.invars, marked, strict=True) if mark}
+    known, marks = _dependence.setdefault(jaxpr, {}), (*(constants or [False] * len(jaxpr.constvars)), *marked)
+    if marks not in known:
+        reached = {id(var) for var, mark in zip([*jaxpr.constvars, *jaxpr.invars], marks, strict=True) if mark}
         for eqn in jaxpr.eqns:
             inputs = [id(var) in reached for var in eqn.invars]
-            if any(inputs):
+            if eqn.effects and reached:  # A reference may hold whatever was written to it.
+                reached.update(map(id, eqn.outvars))
+            elif any(inputs):
                 reached.update(map(id, compress(eqn.outvars, _equation_depends(eqn, inputs))))
-        known[tuple(marked)] = [id(var) in reached for var in jaxpr.outvars]
-    return list(known[tuple(marked)])
+        known[marks] = [id(var) in reached for var in jaxpr.outvars]
+    return list(known[marks])
 
 
 def _equation_depends(eqn: JaxprEqn, marked: list[bool]) -> Iterable[bool]:
@@ -76,14 +90,16 @@ def _equation_depends(eqn: JaxprEqn, marked: list[bool]) -> Iterable[bool]:
     return depends_in_while(eqn, marked)[0] if eqn.primitive.name == "while" else repeat(True)
 
 
+def spread(marks: list[bool], after_a_pass: Callable[[list[bool]], list[bool]]) -> list[bool]:
+    """Which values of a loop are marked after some number of passes."""
+    while (grown := [old or new for old, new in zip(marks, after_a_pass(marks), strict=False)]) != marks:
+        marks = grown
+    return marks
+
+
 def depends_in_loop(body: Any, before: list[bool], carry: list[bool], after: list[bool]) -> list[bool]:
     """Which carried values, the body's first outputs, come to depend on marked inputs in some iteration."""
-    while True:
-        reached = depends(body, before + carry + after)
-        grown = [old or new for old, new in zip(carry, reached, strict=False)]
-        if grown == carry:
-            return carry
-        carry = grown
+    return spread(carry, lambda marks: depends(body, before + marks + after))
 
 
 def depends_in_while(eqn: JaxprEqn, marked: list[bool]) -> tuple[list[bool], bool]:
@@ -93,73 +109,6 @@ def depends_in_while(eqn: JaxprEqn, marked: list[bool]) -> tuple[list[bool], boo
     carry = depends_in_loop(eqn.params["body_jaxpr"], marked[split:start], marked[start:], [])
     (length,) = depends(eqn.params["cond_jaxpr"], marked[:split] + carry)
     return [mark or length for mark in carry], length
-
-
-def array_digest(value: Any) -> str:
-    """A short hash of an array's shape, dtype and contents."""
-    if jnp.issubdtype(getattr(value, "dtype", float), jax.dtypes.prng_key):
-        value = jax.random.key_data(value)
-    array = np.asarray(value)
-    return hashlib.sha256(f"{array.dtype}{array.shape}".encode() + array.tobytes()).hexdigest()[:16]
-
-
-def digest(program: Any) -> str:
-    """A hash of everything that a program computes, except the values of its own constants."""
-    jaxpr = bare(program)
-    if jaxpr not in _digests:
-        _digests[jaxpr] = hashlib.sha256("\n".join(_describe(jaxpr)).encode()).hexdigest()[:32]
-    return _digests[jaxpr]
-
-
-def _describe(jaxpr: Jaxpr) -> Iterator[str]:
-    numbers: dict[int, int] = {}
-
-    def define(variables: Sequence[Any]) -> str:
-        for var in variables:
-            numbers[id(var)] = len(numbers)
-        return " ".join(f"{var.aval.dtype}{var.aval.shape}" for var in variables if hasattr(var.aval, "shape"))
-
-    def use(atoms: Sequence[Any]) -> str:
-        return " ".join(array_digest(x.val) if isinstance(x, Literal) else str(numbers[id(x)]) for x in atoms)
-
-    yield define(jaxpr.constvars)
-    yield define(jaxpr.invars)
-    for eqn in jaxpr.eqns:
-        name = eqn.primitive.name
-        # Derivative rules have no say in what runs. They, and random generators, print addresses in memory.
-        settings = [
-            f"{key}={value.name if key == 'impl' else _setting(value)}"
-            for key, value in sorted(eqn.params.items())
-            if not (name.startswith(("custom_", "remat", "checkpoint")) and _is_rule(value))
-        ]
-        yield f"{name} {use(eqn.invars)} {settings} {define(eqn.outvars)}"
-    yield use(jaxpr.outvars)
-
-
-def _is_rule(value: Any) -> bool:
-    return not isinstance(value, Jaxpr | ClosedJaxpr) and (callable(value) or hasattr(value, "call_wrapped"))
-
-
-def _setting(value: Any) -> str:
-    if isinstance(value, Jaxpr | ClosedJaxpr):
-        return digest(value) + "".join(map(array_digest, getattr(value, "consts", ())))
-    if isinstance(value, tuple | list):
-        return f"({','.join(map(_setting, value))})"
-    return array_digest(value) if isinstance(value, np.ndarray | jax.Array) else repr(value)
-
-
-def compile_once(key: Hashable, make: Callable[[], T]) -> T:
-    """What `make` returned for this key, if that is still remembered."""
-    lock, made = _slot(key)
-    with lock:
-        if not made:
-            made.append(make())
-    return made[0]
-
-
-@lru_cache(_CACHED_COMPILATIONS)
-def _slot(key: Hashable) -> tuple[threading.Lock, list[Any]]:
-    return threading.Lock(), []
 
 
 def at_top_level() -> bool:

@@ -8,17 +8,18 @@ from importlib.metadata import distributions
 import jax
 
 from jaxudrl import __version__
-from jaxudrl.sweeps import hardware
+from jaxudrl._backends import machine
+from jaxudrl._files import size_text
 
 _PACKAGES = ("jax", "jaxlib", "numpy", "xarray", "optax", "gymnasium", "distributed")
 
 
 def report() -> str:
     installed = {package.name: package.version for package in distributions()}
-    found = hardware.describe(jax.local_devices())
+    found = machine.describe(jax.local_devices())
     lines = [f"jaxudrl {__version__}, Python {platform.python_version()}"]
     lines += [f"{name} {installed.get(name, 'is not installed')}" for name in _PACKAGES]
-    lines.append(f"Sweeps run on: {found.name}, with {hardware.size_text(found.memory)} free")
+    lines.append(f"Sweeps run on: {found.name}, with {size_text(found.memory)} free")
     if found.platform == "cpu" and (cards := _nvidia_cards()):
         lines.append(
             f"A GPU is present ({cards[0]}), but JAX cannot use it. Install the extra that suits it, "

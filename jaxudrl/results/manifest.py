@@ -6,30 +6,33 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import jax
-import jaxlib
 import numpy as np
 import xarray as xr
 
-from jaxudrl import __version__
 from jaxudrl.results.table import Experiment, Variable
 
-FORMAT = 1
+FORMAT = 2
+_HISTORY = ("versions", "device", "backend", "backend_reason")  # One line for each way in which a store was filled.
+_RESERVED = (*_HISTORY, "dtype", "steps", "jaxudrl_format", "fingerprint")
 
 
-def provenance(device: str, dtype: str) -> dict[str, Any]:
-    """The attributes that say what computed a result."""
-
-    versions = f"jaxudrl {__version__}, jax {jax.__version__}, jaxlib {jaxlib.__version__}, numpy {np.__version__}"
-    return {"versions": versions, "device": device, "dtype": dtype}
+def checked_attrs(attrs: Any) -> dict[str, Any]:
+    """A user's own attributes."""
+    if not isinstance(attrs, Mapping | None) or not all(
+        isinstance(k, str) and k.isidentifier() and type(v) in (str, int, float) for k, v in (attrs or {}).items()
+    ):
+        raise ValueError(f"attrs must map identifiers to text or numbers, not {attrs!r}.")
+    for name in sorted(set(attrs or ()) & set(_RESERVED)):
+        raise ValueError(f"The attribute {name!r} is the sweep's own. Give yours another name.")
+    return dict(attrs or {})
 
 
 def joined_attrs(stored: Mapping[str, Any], asked: Mapping[str, Any]) -> dict[str, Any]:
     """The attributes of a store that several calls have filled. None of their provenance is lost."""
     joined = {**stored, **asked}
-    for name in ("versions", "device", "command"):
+    for name in (*_HISTORY, "command"):
         if name in stored and name in asked:
-            joined[name] = "\n".join(dict.fromkeys([*str(stored[name]).split("\n"), str(asked[name])]))
+            joined[name] = "\n".join(dict.fromkeys(f"{stored[name]}\n{asked[name]}".split("\n")))
     return joined
 
 
@@ -39,6 +42,7 @@ class Manifest:
     seeds: np.ndarray
     fingerprints: list[dict[str, Any]]  # One per compilation.
     attrs: dict[str, Any]  # Provenance and the user's own.
+    format: int = FORMAT
 
     def identity(self) -> str:
         """A hash of everything that must not change between the calls that fill one store."""
@@ -48,7 +52,7 @@ class Manifest:
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "jaxudrl_format": FORMAT,
+            "jaxudrl_format": self.format,
             "axes": {name: [labels.dtype.str, labels.tolist()] for name, labels in self.experiment.axes.items()},
             "steps": self.experiment.steps,
             "record": self.experiment.record.tolist(),
@@ -69,18 +73,19 @@ class Manifest:
                 for name, (dims, shape, dtype) in stated["variables"].items()
             },
         )
-        return Manifest(experiment, np.array(stated["seeds"], np.int64), stated["fingerprints"], stated["attrs"])
+        seeds = np.array(stated["seeds"], np.int64)
+        return Manifest(experiment, seeds, stated["fingerprints"], stated["attrs"], stated["jaxudrl_format"])
 
     def dataset_attrs(self) -> dict[str, Any]:
         """The attributes of a stored result. Its coordinates say the rest."""
         stated = {"axes": list(self.experiment.axes), "programs": self.fingerprints}
-        return {**self.attrs, "jaxudrl_format": FORMAT, "fingerprint": json.dumps(stated)}
+        return {**self.attrs, "jaxudrl_format": self.format, "fingerprint": json.dumps(stated)}
 
     @staticmethod
     def from_dataset(result: xr.Dataset) -> "Manifest":
         attrs = {k: v.item() if isinstance(v, np.generic) else v for k, v in result.attrs.items()}
         stated = json.loads(attrs.pop("fingerprint"))
-        del attrs["jaxudrl_format"]
+        number = attrs.pop("jaxudrl_format")
         lead = len(stated["axes"]) + 1
         experiment = Experiment(
             {
@@ -96,12 +101,14 @@ class Manifest:
                 for name, x in result.items()
             },
         )
-        return Manifest(experiment, result.seed.values, stated["programs"], attrs)
+        return Manifest(experiment, result.seed.values, stated["programs"], attrs, number)
 
 
 def differences(stored: Manifest, asked: Manifest) -> list[str]:
     """What keeps `asked` from being the same experiment as `stored`."""
     old, new = stored.experiment, asked.experiment
+    if stored.format != asked.format:
+        return [_change("versions", stored.attrs["versions"], asked.attrs["versions"]), "the storage format"]
     found = []
     if list(old.axes) != list(new.axes):
         found.append(_change("the axes", list(old.axes), list(new.axes)))

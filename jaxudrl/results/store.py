@@ -5,7 +5,7 @@ import os
 import shutil
 import warnings
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +16,7 @@ import numpy as np
 import xarray as xr
 
 from jaxudrl._files import replacing, size_text
+from jaxudrl.results import netcdf
 from jaxudrl.results.manifest import FORMAT, Manifest, differences, joined_attrs
 from jaxudrl.results.table import Table
 
@@ -100,15 +101,16 @@ class Store:
                 raise SaveError(
                     f"The result needs {size_text(needed)}, and the disk of {self.path} has {size_text(free)} free."
                 )
-            text = json.dumps(self._manifest.to_json())
-            self._write(self._work / "manifest.json", lambda file: file.write(text.encode()))
+            self._write_manifest()
         return self._table, begun
 
     def mark_finished(self, runs: np.ndarray) -> None:
         self._finished.append(runs)
 
-    def save(self, begun: Sequence[Saved]) -> None:
+    def save(self, begun: Sequence[Saved], attrs: Mapping[str, str]) -> None:
         """Add the runs finished since the last save, and replace the states of those under way."""
+        if self._add_attrs(attrs):
+            self._write_manifest()
         if self._finished:
             self._write_part("finished", Saved(np.concatenate(self._finished), self._table.experiment.steps, []))
             self._finished = []
@@ -121,18 +123,19 @@ class Store:
             path.unlink(missing_ok=True)
         self._superseded = written
 
-    def finish(self) -> dict[str, Any]:
+    def finish(self, more: Mapping[str, str]) -> dict[str, Any]:
         """Write the finished seeds as the result, and drop the work if it holds nothing more."""
-        table, attrs = self._table, self._manifest.dataset_attrs()
+        table = self._table
         seeds = table.finished_seeds()
         everything = (table.reached >= 0).sum() == len(seeds) * table.experiment.cells
         if not everything:
-            self.save([])
+            self.save([], more)
+        attrs = replace(self._manifest, attrs=joined_attrs(self._manifest.attrs, more)).dataset_attrs()
         if len(seeds) > self._seeds_in_result:
-            try:  # In memory, so that a full disk is an OSError and not a fault inside HDF5.
-                encoded = table.to_dataset(seeds, attrs).to_netcdf(engine="netcdf4")
+            try:
+                encoded = netcdf.encoded(table.to_dataset(seeds, attrs))
             except BaseException:
-                self.save([])
+                self.save([], more)
                 raise
             self._write(self._result, lambda file: file.write(encoded))
         if everything and self._work.exists():
@@ -150,6 +153,18 @@ class Store:
         table = Table(stated.experiment, stated.seeds)
         self._fill(table, stated.identity(), result)
         return table.to_dataset(table.seeds, stated.dataset_attrs())
+
+    def _add_attrs(self, attrs: Mapping[str, str]) -> bool:
+        """Whether they were new."""
+        before, self._manifest = (
+            self._manifest,
+            replace(self._manifest, attrs=joined_attrs(self._manifest.attrs, attrs)),
+        )
+        return any(before.attrs.get(name) != self._manifest.attrs[name] for name in attrs)
+
+    def _write_manifest(self) -> None:
+        text = json.dumps(self._manifest.to_json())
+        self._write(self._work / "manifest.json", lambda file: file.write(text.encode()))
 
     def _seeds_of(self, runs: np.ndarray) -> np.ndarray:
         return self._table.seeds[runs % len(self._table.seeds)]
@@ -204,7 +219,9 @@ class Store:
             positions = table.positions(result.seed.values)
             table.by_cell(table.reached)[:, positions] = experiment.steps
             for name, rows in table.values.items():
-                table.by_cell(rows)[:, positions] = result[name].values.reshape(-1, len(positions), *rows.shape[1:])
+                table.by_cell(rows)[:, positions] = result[name].values.reshape(
+                    experiment.cells, len(positions), *rows.shape[1:]
+                )
         for part in self._parts():
             if part["identity"] != identity:
                 raise StoreError(f"{self._work} holds parts of another experiment. Give another path.")

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
-import jax
 import numpy as np
 import xarray as xr
+
+from jaxudrl.results import format1
 
 STATE = "state"
 
@@ -39,6 +40,20 @@ class Experiment:
         """With the engine's own bookkeeping."""
         return 24 + sum(math.prod(v.shape) * np.dtype(v.dtype).itemsize for v in self.variables.values())
 
+    def empty_result(self, attrs: Mapping[str, Any]) -> xr.Dataset:
+        """The result without seeds. It is refused if xarray cannot hold it."""
+        dims = {dim for variable in self.variables.values() for dim in variable.dims} | self.axes.keys()
+        for name in sorted(dims & self.variables.keys()):
+            raise ValueError(f"{name!r} names both a variable of the result and one of its axes. Rename either.")
+        for name, variable in self.variables.items():
+            if len(set(variable.dims)) < len(variable.dims) or not all(isinstance(x, str) for x in variable.dims):
+                raise ValueError(f"The axes of {name!r} are named {variable.dims}. Give each its own name, as text.")
+        none = np.zeros(0, np.int64)
+        try:
+            return Table(self, none).to_dataset(none, attrs)
+        except ValueError as error:
+            raise ValueError(f"The metrics do not fit one dataset: {error}. Rename their axes in dims.") from None
+
 
 class Table:
     """One row per run. Run `cell * len(seeds) + position` has the seed at that position."""
@@ -59,7 +74,7 @@ class Table:
 
     def by_cell(self, rows: np.ndarray) -> np.ndarray:
         """A view of per-run data as `[cells, seeds, ...]`."""
-        return rows.reshape(-1, len(self.seeds), *rows.shape[1:])
+        return rows.reshape(self.experiment.cells, len(self.seeds), *rows.shape[1:])
 
     def finished_seeds(self) -> np.ndarray:
         return self.seeds[(self.by_cell(self.reached) == self.experiment.steps).all(0)]
@@ -90,9 +105,9 @@ def is_state(name: str) -> bool:
     return name.partition(".")[0] == STATE
 
 
-def state_name(path: Sequence[Any]) -> str:
+def state_name(path: Sequence[str]) -> str:
     """The variable for a leaf of the state. Keys are escaped, since netCDF forbids a slash."""
-    keys = (quote(jax.tree_util.keystr((key,), simple=True), safe="").replace(".", "%2E") for key in path)
+    keys = (quote(key, safe="").replace(".", "%2E") for key in path)
     return ".".join([STATE, *keys])
 
 
@@ -102,8 +117,8 @@ def final_states(result: xr.Dataset) -> Any:
     Fields are read as on the original state, such as `states.policy` or `states.counts`. Select
     first for one run's: `ju.final_states(result.sel(seed=0))`.
     """
-    names = [str(name) for name in result if is_state(str(name))]
-    leaves = [(list(map(unquote, name.split(".")[1:])), result[name].values) for name in names]
+    arrays = format1.upgraded({str(name): result[name].values for name in result if is_state(str(name))})
+    leaves = [(list(map(unquote, name.split(".")[1:])), array) for name, array in arrays.items()]
     if not leaves:
         raise ValueError("This result holds no states. Sweep with states=True.")
     return _nested(leaves)

@@ -7,20 +7,27 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from typing import Any
 
+import jax
+import jaxlib
 import numpy as np
 import xarray as xr
 
+import jaxudrl
 from jaxudrl import _checks as checks
+from jaxudrl._backends import choice, layouts, machine
+from jaxudrl._backends.batch import BACKENDS
+from jaxudrl._files import size_text
 from jaxudrl.algorithm import MAX_STEPS, Algorithm, checked_record
-from jaxudrl.results.manifest import Manifest, provenance
+from jaxudrl.results.manifest import Manifest, checked_attrs
+from jaxudrl.results.netcdf import rehearse
 from jaxudrl.results.store import Saved, SaveError, Store
 from jaxudrl.results.table import Experiment, Table
-from jaxudrl.sweeps import hardware, vetting
+from jaxudrl.sweeps import vetting
 from jaxudrl.sweeps.grid import Grid, checked_seeds, default_record, describe_cell
-from jaxudrl.sweeps.jobs import Job, variables_of
+from jaxudrl.sweeps.jobs import Job, backend_attrs, variables_of
 from jaxudrl.sweeps.pools import ClusterPool, LocalPool, Pool
 from jaxudrl.sweeps.schedule import Scheduler
-from jaxudrl.sweeps.tracing import Program
+from jaxudrl.sweeps.tracing import Program, Recipe, Settings
 
 
 def sweep(
@@ -38,6 +45,7 @@ def sweep(
     client: Any = None,
     chunk_size: int | None = None,
     attrs: Mapping[str, str | float] | None = None,
+    backend: str = "auto",
 ) -> xr.Dataset:
     """Run `build(**point)` at every point of a grid and for every seed.
 
@@ -58,6 +66,8 @@ def sweep(
         client: a Dask `distributed.Client` whose workers do the runs.
         chunk_size: runs per chunk, in place of the engine's choice.
         attrs: further attributes for the result.
+        backend: `"fused"` runs one generated kernel on an NVIDIA GPU, and `"xla"` JAX's own compiler. `"auto"` takes
+            the first wherever it should win. The result's attributes `backend` and `backend_reason` say what ran.
 
     Returns:
         One variable per metric, with dimensions `(*axes, seed, step)`.
@@ -66,42 +76,44 @@ def sweep(
     vetting.require_builder(build, list(grid.axes))
     listed = checked_seeds(seeds)
     recorded = default_record(steps) if record is None else checked_record(record, steps)
-    save_every = checks.real("save_every", save_every, strict=True)
-    if not all(
-        isinstance(k, str) and k.isidentifier() and type(v) in (str, int, float) for k, v in (attrs or {}).items()
-    ):
-        raise ValueError(f"attrs must map identifiers to text or numbers, not {attrs!r}.")
+    states, progress = checks.flag("states", states), checks.flag("progress", progress)
+    save_every, backend = (
+        checks.real("save_every", save_every, strict=True),
+        checks.choice("backend", backend, BACKENDS),
+    )
+    attrs, settings = checked_attrs(attrs), Settings.current()
+    grid.require_resolved(settings.dtype)
     _require_room(math.prod(grid.shape) * len(listed), 24 + 4 * len(recorded), copies=1)
     wanted = np.arange(len(listed)) if isinstance(listed, range) else listed
 
     def locate(cell: int) -> str:
         return ", ".join(describe_cell(grid.labels, cell)) or "the only point"
 
-    slabs = list(grid.slabs())
-    programs = [vetting.prepare(build, slab, steps, locate) for slab in slabs]
-    if path is not None and any(program.calls_python for program in programs):
-        raise ValueError(
-            "A store cannot tell whether a Python callback has changed. Write it in JAX, or leave out path."
-        )
-    experiment = Experiment(
-        grid.labels, steps, recorded, variables_of(programs, list(grid.axes), len(recorded), states)
-    )
-    _require_room(experiment.cells * len(wanted), experiment.bytes_per_run(), copies=1 if path is None else 3)
-
     with ExitStack() as stack:
         pool: Pool = stack.enter_context(closing(LocalPool(devices) if client is None else ClusterPool(client)))
+        target, slabs = choice.target_for(pool.hardware.platform, backend), list(grid.slabs())
+        programs = [
+            vetting.prepare(Recipe(build, slab.fixed, slab.names, steps, settings, target, backend), slab, locate)
+            for slab in slabs
+        ]
+        variables = variables_of(programs, list(grid.axes), len(recorded), states)
+        experiment = Experiment(grid.labels, steps, recorded, variables)
+        _require_room(experiment.cells * len(wanted), experiment.bytes_per_run(), copies=1 if path is None else 3)
         plans = [
-            hardware.choose_layout(program, len(slab.cells), len(wanted), pool.hardware)
+            layouts.choose_layout(program.run, len(slab.cells), len(wanted), pool.hardware)
             for program, slab in zip(programs, slabs, strict=True)
         ]
-        about = {**(attrs or {}), **provenance(pool.hardware.name, _float_types(programs)), "steps": steps}
+        about = {**attrs, **_provenance(pool.hardware.name, programs), "steps": steps}
         store = None if path is None else Store(path)
         begun: list[Saved] = []
         if store is None:
+            experiment.empty_result(about)
             table = Table(experiment, wanted)
         else:
+            manifest = Manifest(experiment, wanted, _fingerprints(programs), about)
+            rehearse(manifest)
             stack.enter_context(store.locked())
-            table, begun = store.open(Manifest(experiment, wanted, [p.fingerprint() for p in programs], about))
+            table, begun = store.open(manifest)
 
         jobs = []
         for program, slab, (layout, _) in zip(programs, slabs, plans, strict=True):
@@ -115,7 +127,7 @@ def sweep(
             Scheduler(jobs, pool, at_once, store, save_every, progress).run()
             for job in jobs:
                 job.share_among_seeds()
-            about = store.finish() if store else about
+            about = store.finish(backend_attrs(jobs)) if store else about | backend_attrs(jobs)
         except SaveError as error:
             error.result = table.to_dataset(wanted, about)
             raise
@@ -125,16 +137,28 @@ def sweep(
     return table.to_dataset(wanted, about)
 
 
-def _float_types(programs: Sequence[Program]) -> str:
-    """What the runs really compute in, which need not be JAX's default."""
+def _fingerprints(programs: Sequence[Program]) -> list[dict[str, Any]]:
+    if any(program.calls_python for program in programs):
+        raise ValueError(
+            "A store cannot tell whether a Python callback has changed. Write it in JAX, or leave out path."
+        )
+    return [program.fingerprint() for program in programs]
+
+
+def _provenance(device: str, programs: Sequence[Program]) -> dict[str, str]:
+    """The attributes that say what computed a result. The runs' dtype need not be JAX's default."""
     shapes = (x for program in programs for x in (program.state_shapes | program.metric_shapes).values())
-    return ", ".join(sorted({x.dtype.name for x in shapes if x.dtype.kind == "f"})) or "integers"
+    return {
+        "versions": ", ".join(f"{package.__name__} {package.__version__}" for package in (jaxudrl, jax, jaxlib, np)),
+        "device": device,
+        "dtype": ", ".join(sorted({x.dtype.name for x in shapes if x.dtype.kind == "f"})) or "integers",
+    }
 
 
 def _require_room(runs: int, bytes_per_run: int, copies: int) -> None:
-    needed, free = runs * bytes_per_run * copies, hardware.host_memory()
+    needed, free = runs * bytes_per_run * copies, machine.host_memory()
     if needed > 0.8 * free:
         raise ValueError(
-            f"The result of {runs:,} runs needs {hardware.size_text(needed)} of memory, and {hardware.size_text(free)} "
+            f"The result of {runs:,} runs needs {size_text(needed)} of memory, and {size_text(free)} "
             "is free. Record fewer steps (record=), use fewer seeds or axis values, or leave out states=True."
         )

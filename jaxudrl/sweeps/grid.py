@@ -55,6 +55,19 @@ class Grid:
     def shape(self) -> tuple[int, ...]:
         return tuple(len(axis.labels) for axis in self.axes.values())
 
+    def require_resolved(self, dtype: np.dtype) -> None:
+        """Refuse float values that the runs' dtype cannot tell from each other, from zero or from infinity."""
+        for name, (labels, values) in self.axes.items():
+            if values is not None:
+                continue
+            exact = np.union1d(labels, [-np.inf, 0, np.inf])
+            with np.errstate(over="ignore"):
+                rounded = exact.astype(dtype)
+            rounded[abs(rounded) < np.finfo(dtype).tiny] = 0  # XLA flushes these.
+            for place in np.flatnonzero(rounded[1:] == rounded[:-1])[:1]:
+                fix = "Use float64: `with jax.enable_x64(True):`, or --float64." if dtype == np.float32 else "Drop it."
+                raise ValueError(f"Axis {name!r}: {exact[place]} and {exact[place + 1]} are equal in {dtype}. {fix}")
+
     def slabs(self) -> Iterator[Slab]:
         cells = np.arange(math.prod(self.shape)).reshape(self.shape)
         floats = {name: axis.labels for name, axis in self.axes.items() if axis.values is None}
@@ -74,8 +87,10 @@ def describe_cell(labels: Mapping[str, np.ndarray], cell: int) -> list[str]:
 
 
 def _axis(name: str, values: Any) -> Axis:
-    if not isinstance(name, str) or not name.isidentifier() or name in ("seed", "step"):
-        raise ValueError(f"An axis is named after an argument of the builder, other than seed and step; not {name!r}.")
+    if not isinstance(name, str) or not name.isidentifier() or name in ("seed", "step", "reached"):
+        raise ValueError(
+            f"An axis is named after an argument of the builder, other than seed, step and reached; not {name!r}."
+        )
     if isinstance(values, Mapping):
         axis = Axis(_labels(list(values)), list(values.values()))
     elif isinstance(values, np.ndarray | jax.Array | range | list | tuple) or hasattr(values, "__array__"):
@@ -110,10 +125,10 @@ def _listed_axis(name: str, values: Any) -> Axis:
 def _labels(values: Any) -> np.ndarray:
     """Numbers and flags label themselves; anything else is labelled with text."""
     if isinstance(values, np.ndarray):
-        return values
+        return values.astype(np.float32) if values.dtype == np.float16 else values  # netCDF has no half precision.
     kinds = {bool if isinstance(v, bool) else Real if isinstance(v, Real) else str for v in values}
     if kinds in ({bool}, {Real}):
-        return np.asarray(values)
+        return _labels(np.asarray(values))
     return np.array([_text(value) for value in values], str)
 
 

@@ -3,12 +3,14 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from jaxudrl._backends.batch import Layout
+from jaxudrl._backends.choice import Verdict
 from jaxudrl.results.table import Table, Variable, is_state
 from jaxudrl.sweeps.grid import Slab, describe_cell
-from jaxudrl.sweeps.hardware import Layout
 from jaxudrl.sweeps.runner import Chunk, Progress
 from jaxudrl.sweeps.tracing import Program
 
@@ -30,9 +32,12 @@ def variables_of(programs: Sequence[Program], axes: Sequence[str], recorded: int
         for name, array in program.state_shapes.items() if states else ():
             found.setdefault(name, []).append(Variable(_numbered(name, array.ndim), array.shape, array.dtype.name))
 
-    variables = {}
+    variables, ragged = {}, set.intersection(*(program.ragged for program in programs)) if states else set()
     for name, forms in found.items():
-        if len({form.shape for form in forms}) > 1 or (is_state(name) and len(forms) < len(programs)):
+        shapes = {form.shape for form in forms}
+        if name in ragged and len(set(map(len, shapes))) == 1:
+            shapes = {tuple(map(max, zip(*shapes, strict=True)))}
+        if len(shapes) > 1 or (is_state(name) and len(forms) < len(programs)):
             raise ValueError(
                 f"{name} changes shape along the axes, so it fits no one array. Sweep each size separately."
             )
@@ -40,12 +45,19 @@ def variables_of(programs: Sequence[Program], axes: Sequence[str], recorded: int
         dtype = np.result_type(*(d if d not in ("float16", "bfloat16") else "float32" for d in dtypes))
         if dtype.kind == "c":
             raise ValueError(f"{name} is complex, which netCDF cannot hold. Keep its real and imaginary parts.")
-        variables[name] = forms[0]._replace(dtype=dtype.name)
+        variables[name] = forms[0]._replace(shape=shapes.pop(), dtype=dtype.name)
     return variables
 
 
 def _numbered(name: str, ndim: int) -> tuple[str, ...]:
     return tuple(f"{name}_{axis}" for axis in range(ndim))
+
+
+def backend_attrs(jobs: Sequence["Job"]) -> dict[str, str]:
+    """Which back ends have run, and why not the other; one line each."""
+    verdicts = [verdict for job in jobs for verdict in job.verdicts]
+    lines = {"backend": [v.backend for v in verdicts], "backend_reason": [v.reason for v in verdicts]}
+    return {name: "\n".join(dict.fromkeys(texts)) for name, texts in lines.items() if texts}
 
 
 class Job:
@@ -54,10 +66,11 @@ class Job:
     def __init__(self, program: Program, slab: Slab, layout: Layout, table: Table, seeds: np.ndarray) -> None:
         self.program, self.slab, self.layout, self.table = program, slab, layout, table
         # If the seed makes no difference, one run stands for them all.
-        wanted = table.runs(slab.cells[:, None], seeds if program.uses_seed else table.seeds[:1]).ravel()
+        wanted = table.runs(slab.cells[:, None], seeds if program.run.uses_seed else table.seeds[:1]).ravel()
         self._fresh = wanted[table.reached[wanted] < program.recipe.steps]
         self._begun: deque[Chunk] = deque()
         self.runs = len(wanted)
+        self.verdicts: dict[Verdict, None] = {}  # Which back ends have worked on it, in order.
         for name in table.values.keys() - program.metric_shapes.keys():
             if not is_state(name):
                 table.by_cell(table.values[name])[slab.cells] = np.nan
@@ -102,17 +115,19 @@ class Job:
 
     def note(self, progress: Progress) -> None:
         """Write a chunk's progress into the table."""
-        chunk, row, metrics = progress
+        chunk, row, metrics, verdict = progress
+        self.verdicts[verdict] = None
         for name, values in zip(self.program.metric_shapes, metrics, strict=False):
             self.table.values[name][chunk.runs, row : row + values.shape[1]] = values
         if chunk.step == self.program.recipe.steps:
             for name, leaf in zip(self.program.state_shapes, chunk.state, strict=True):
                 if name in self.table.values:
-                    self.table.values[name][chunk.runs] = np.asarray(leaf)[: len(chunk.runs)]
+                    place: Any = (chunk.runs, *map(slice, leaf.shape[1:]))  # A ragged leaf may not fill its variable.
+                    self.table.values[name][place] = np.asarray(leaf)[: len(chunk.runs)]
         self.table.reached[chunk.runs] = chunk.step
 
     def share_among_seeds(self) -> None:
-        if not self.program.uses_seed and len(self.table.seeds) > 1:
+        if not self.program.run.uses_seed and len(self.table.seeds) > 1:
             for rows in map(self.table.by_cell, [*self.table.values.values(), self.table.reached]):
                 rows[self.slab.cells, 1:] = rows[self.slab.cells, :1]
 
@@ -121,7 +136,7 @@ class Job:
         table, experiment = self.table, self.table.experiment
         for name in self.program.metric_shapes:
             rows = table.by_cell(table.values[name])
-            nan = np.isnan(rows).reshape(*rows.shape[:3], -1).any(-1)[self.slab.cells]
+            nan = np.isnan(rows).any(tuple(range(3, rows.ndim)))[self.slab.cells]
             if nan.any():
                 point, seed, row = np.unravel_index(nan.argmax(), nan.shape)
                 place = describe_cell(experiment.axes, self.slab.cells[point])

@@ -1,7 +1,9 @@
 """Where chunks run: on threads that drive the local devices, or on a Dask cluster."""
 
 import json
+import pickle
 import threading
+import uuid
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Protocol
@@ -9,11 +11,12 @@ from typing import Any, Protocol
 import jax
 import numpy as np
 
-from jaxudrl._tracing import programs
-from jaxudrl.sweeps import hardware
-from jaxudrl.sweeps.hardware import Hardware, Layout
+from jaxudrl._backends import machine
+from jaxudrl._backends.batch import Layout
+from jaxudrl._backends.machine import Hardware
+from jaxudrl._tracing import identity
 from jaxudrl.sweeps.runner import Chunk, Progress, advance_chunk
-from jaxudrl.sweeps.tracing import Program, Recipe, trace
+from jaxudrl.sweeps.tracing import Program, trace
 
 
 class Pool(Protocol):
@@ -41,7 +44,7 @@ class LocalPool:
         self._devices = jax.local_devices() if devices is None else list(devices)
         if not self._devices or not all(isinstance(device, jax.Device) for device in self._devices):
             raise ValueError(f'devices must list JAX devices, such as jax.devices("cpu"), not {devices!r}.')
-        self.hardware = hardware.describe(self._devices)
+        self.hardware = machine.describe(self._devices)
         self._threads = ThreadPoolExecutor(self.hardware.workers, "jaxudrl")
 
     def slots(self) -> int:
@@ -66,7 +69,7 @@ class ClusterPool:
         if not hasattr(client, "get_executor"):
             raise ValueError(f"client must be a distributed.Client, not a {type(client).__name__}.")
         self._client, self._tasks = client, client.get_executor(pure=False)
-        self._fingerprints: dict[int, str] = {}
+        self._parcels: dict[int, _Parcel] = {}
         one_worker = client.submit(_describe_worker, pure=False).result()
         self.hardware = one_worker._replace(name=f"Dask workers: {one_worker.name}", workers=self.slots())
 
@@ -76,10 +79,9 @@ class ClusterPool:
     def submit(
         self, slot: int, program: Program, layout: Layout, chunk: Chunk, record: np.ndarray, seconds: float
     ) -> "Future[Progress]":
-        if id(program) not in self._fingerprints:
-            self._fingerprints[id(program)] = json.dumps(program.fingerprint())
-        turn = _Turn(program.recipe, self._fingerprints[id(program)], layout, chunk, record, seconds)
-        return self._tasks.submit(_take_turn, turn)
+        if id(program) not in self._parcels:
+            self._parcels[id(program)] = _Parcel(program)
+        return self._tasks.submit(_take_turn, _Turn(self._parcels[id(program)], layout, chunk, record, seconds))
 
     def close(self) -> None:
         self._tasks.shutdown(wait=False)
@@ -88,7 +90,7 @@ class ClusterPool:
 def _describe_worker() -> Hardware:
     from distributed import get_worker
 
-    found, worker = hardware.describe(jax.local_devices()), get_worker()
+    found, worker = machine.describe(jax.local_devices()), get_worker()
     limit = worker.memory_manager.memory_limit if found.platform == "cpu" else None
     return found._replace(memory=min(found.memory, limit or found.memory) // worker.state.nthreads)
 
@@ -100,25 +102,40 @@ def _take_turn(turn: "_Turn") -> Progress:
 _thread_numbers: dict[int, int] = {}
 
 
-class _Turn:
-    """One task. It is an object, not a tuple, so that Dask does not look inside."""
+class _Parcel:
+    """A program on its way to a worker, which traces it again."""
 
-    def __init__(self, recipe: Recipe, fingerprint: str, *work: Any) -> None:
-        self.recipe, self.fingerprint, self.work = recipe, fingerprint, work
+    def __init__(self, program: Program) -> None:
+        import cloudpickle
 
-    def take(self) -> Progress:
-        program = programs.compile_once(("recipe", self.fingerprint, self.recipe.steps), self._trace)
-        layout, chunk, record, seconds = self.work
-        devices = jax.local_devices()
-        number = _thread_numbers.setdefault(threading.get_ident(), len(_thread_numbers))
-        progress = advance_chunk(program, layout, devices[number % len(devices)], chunk, record, seconds)
-        return progress._replace(chunk=progress.chunk.rows())
+        self._recipe, self._settings = cloudpickle.dumps(program.recipe), program.recipe.settings
+        self._fingerprint, self._name = json.dumps(program.fingerprint()), uuid.uuid4()
 
-    def _trace(self) -> Program:
-        _, _, program = trace(self.recipe)
-        if program is None or json.dumps(program.fingerprint()) != self.fingerprint:
+    def opened(self) -> Program:
+        return identity.compile_once(self._name, self._traced)
+
+    def _traced(self) -> Program:
+        with self._settings.applied():  # Without them, a float64 array would arrive as float32.
+            recipe = pickle.loads(self._recipe)
+        (_, run, _), dims = trace(recipe)
+        program = run and Program(recipe, run, dims)
+        if not program or json.dumps(program.fingerprint()) != self._fingerprint:
             raise ValueError(
                 "A Dask worker builds another experiment than this process does. Give the workers "
                 "the same code and the same versions of jaxudrl and jax."
             )
         return program
+
+
+class _Turn:
+    """One task. It is an object, not a tuple, so that Dask does not look inside."""
+
+    def __init__(self, parcel: _Parcel, *work: Any) -> None:
+        self.parcel, self.work = parcel, work
+
+    def take(self) -> Progress:
+        layout, chunk, record, seconds = self.work
+        devices = jax.local_devices()
+        number = _thread_numbers.setdefault(threading.get_ident(), len(_thread_numbers))
+        progress = advance_chunk(self.parcel.opened(), layout, devices[number % len(devices)], chunk, record, seconds)
+        return progress._replace(chunk=progress.chunk.rows())

@@ -4,16 +4,17 @@ import signal
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
 from typing import NamedTuple
 
-import jax
 from tqdm import tqdm
 
+from jaxudrl._backends.machine import is_out_of_memory
 from jaxudrl.results.store import Saved, Store
-from jaxudrl.sweeps.jobs import Job
+from jaxudrl.sweeps.jobs import Job, backend_attrs
 from jaxudrl.sweeps.pools import Pool
 from jaxudrl.sweeps.runner import Chunk, Progress
 
@@ -42,8 +43,9 @@ class Scheduler:
         self._store, self._save_every = store, save_every
         self._running: dict[Future[Progress], _Turn] = {}
         self._signals: list[int] = []
+        self._warned = False
         total = sum(job.runs * (job.program.recipe.steps + 1) for job in jobs)
-        compilations = len({job.program.digest for job in jobs})
+        compilations = len({job.program.run.digest for job in jobs})
         self._bar = tqdm(
             desc=f"{sum(job.runs for job in jobs):,} runs, {compilations} compilation{'s' * (compilations > 1)}",
             total=total,
@@ -104,13 +106,16 @@ class Scheduler:
             slot, job, before, width = self._running[future]
             try:
                 progress = future.result()
-            except jax.errors.JaxRuntimeError as error:
+            except (RuntimeError, ValueError, MemoryError) as error:  # JAX raises each of them for lack of memory.
                 _shrink(job, width, error)
                 job.put_back(self._running.pop(future).chunk)
                 continue
             del self._running[future]
             chunk = progress.chunk
             job.note(progress)
+            if progress.verdict.failed and not self._warned:
+                self._warned = True
+                warnings.warn(f"This sweep falls back on XLA: {progress.verdict.reason}.", RuntimeWarning, stacklevel=5)
             self._bar.update(len(chunk.runs) * (chunk.step - before.step))
             if chunk.step == job.program.recipe.steps:
                 if self._store:
@@ -124,7 +129,9 @@ class Scheduler:
         if self._store:
             begun = [turn.chunk for turn in self._running.values() if turn.chunk.step >= 0]
             begun += [chunk for job in self._jobs for chunk in job.waiting()]
-            self._store.save([Saved(chunk.runs, chunk.step, list(chunk.rows().state)) for chunk in begun])
+            self._store.save(
+                [Saved(chunk.runs, chunk.step, list(chunk.rows().state)) for chunk in begun], backend_attrs(self._jobs)
+            )
 
     @contextmanager
     def _catching_signals(self) -> Iterator[None]:
@@ -141,7 +148,7 @@ class Scheduler:
 
 def _shrink(job: Job, width: int, error: Exception) -> None:
     """Halve a job's chunks after a device ran out of memory. Any other error stands."""
-    if "RESOURCE_EXHAUSTED" not in str(error) and "out of memory" not in str(error).lower():
+    if not is_out_of_memory(error):
         raise error
     if width == 1:
         raise ValueError(

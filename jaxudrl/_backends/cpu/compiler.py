@@ -14,7 +14,7 @@ import jax
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import func as func_dialect
 
-from jaxudrl._tracing import programs
+from jaxudrl._tracing import identity, programs
 
 T = TypeVar("T")
 
@@ -69,8 +69,8 @@ def call(function: Callable[..., T], *args: Any) -> T:
 
     platform = jax.default_backend()
     placement = platform, jax.default_device.value, *(getattr(x, "sharding", None) for x in jax.tree.leaves(inputs))
-    executable = programs.compile_once(
-        ("call", programs.digest(program), placement, jax.threefry_partitionable.value),
+    executable = identity.compile_once(
+        ("call", identity.cache_key(program), placement, jax.enable_x64.value),
         lambda: compiled(jax.jit(evaluate).lower(*inputs), platform),
     )
     return jax.tree.unflatten(jax.tree.structure(shapes), executable(*inputs))

@@ -1,17 +1,16 @@
-"""The hardware at hand, and the batch layout that suits it."""
+"""How many runs go into a chunk, and how XLA batches them."""
 
-import os
-from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import psutil
 
+from jaxudrl._backends.batch import Layout
 from jaxudrl._backends.cpu import compiler
 from jaxudrl._backends.cpu.forms import VECTOR
+from jaxudrl._backends.machine import Hardware
 from jaxudrl._files import size_text
-from jaxudrl._tracing import programs
-from jaxudrl.sweeps.tracing import Program
+from jaxudrl._tracing import identity, programs
+from jaxudrl._tracing.run import TracedRun
 
 _CACHE_BYTES = 2**18  # What the largest array of a chunk may take of a core's L2 cache.
 _SMALL_RUN_BYTES = 2**16  # A run whose arrays are larger fills the vectors by itself.
@@ -27,84 +26,56 @@ _MAX_GPU_WIDTH = 2**17
 _PASSING = "jit scan while cond optimization_barrier reshape gather scatter-add dynamic_slice dynamic_update_slice"
 
 
-class Hardware(NamedTuple):
-    platform: str
-    name: str
-    workers: int  # Chunks that can run at once.
-    memory: int  # Bytes free for chunks, on each GPU or on the whole host.
-
-
-class Layout(NamedTuple):
-    width: int  # Runs per chunk.
-    batching: Literal["last", "first", "in turn"]  # Which axis the runs take, or one run after another.
-    one_core: bool  # Whether the other cores have chunks of their own.
-    one_point: bool = False  # Whether a chunk's runs differ only in their seeds, and so share kernel, V* and the like.
-
-
-def host_memory() -> int:
-    return int(psutil.virtual_memory().available)
-
-
-def describe(devices: Sequence[Any]) -> Hardware:
-    """What these local devices offer."""
-    first = devices[0]
-    if first.platform == "cpu":
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        return Hardware("cpu", f"cpu, {cores} cores", max(cores, len(devices)), host_memory())
-    statistics = [device.memory_stats() or {} for device in devices]
-    free = min(s.get("bytes_limit", host_memory()) - s.get("bytes_in_use", 0) for s in statistics)
-    return Hardware(first.platform, f"{len(devices)} x {first.device_kind}", len(devices), free)
-
-
 class Needs(NamedTuple):
     memory: int  # An estimate for one run, in bytes.
     working: int  # The bytes of the largest array that a step computes on.
     scattered: int  # The most entries that it scatters at once.
     streams: bool  # Whether it has no matrix product, and looks up only a few places at once.
+    batches: bool  # Whether runs side by side compute what each does alone.
 
 
-def needs(program: Program) -> Needs:
+def needs(run: TracedRun) -> Needs:
     def measure() -> Needs:
-        held = sum(programs.nbytes(aval) for aval in program.start.out_avals)
-        largest = max(programs.largest_array(part) for part in (program.start, program.step, program.metrics))
-        scatters: list[Any] = [eqn for eqn in programs.equations(program.step) if eqn.primitive.name == "scatter-add"]
+        step = run.parts.step.jaxpr
+        held = sum(programs.nbytes(var.aval) for var in run.start.outvars)
+        largest = max(programs.largest_array(part) for part in run.jaxprs)
+        scatters: list[Any] = [eqn for eqn in programs.equations(step) if eqn.primitive.name == "scatter-add"]
         scattered = max((eqn.invars[2].aval.size for eqn in scatters), default=0)
-        working = programs.largest_array(program.step, lambda name: name not in _PASSING.split())
-        alone: list[Any] = list(programs.equations(programs.pruned(program.step)))
+        working = programs.largest_array(step, lambda name: name not in _PASSING.split())
+        alone: list[Any] = list(programs.equations(programs.pruned(step)))
         lookups = max((eqn.invars[1].aval.size for eqn in alone if eqn.primitive.name == "gather"), default=0)
         streams = lookups <= _FEW_LOOKUPS and all(eqn.primitive.name != "dot_general" for eqn in alone)
         # The state exists before and after a call; an operation has two inputs and an output.
-        return Needs(2 * held + 3 * largest, working, scattered, streams)
+        return Needs(2 * held + 3 * largest, working, scattered, streams, all(map(programs.batches_safely, run.jaxprs)))
 
-    return programs.compile_once(("needs", program.digest), measure)
+    return identity.compile_once(("needs", run.digest), measure)
 
 
-def choose_layout(program: Program, points: int, seeds: int, hardware: Hardware) -> tuple[Layout, int]:
-    """The layout for a program's runs, and how many of its chunks fit in memory at once."""
-    seeds = seeds if program.uses_seed else 1
-    layout, at_once = _layout(program, points * seeds, hardware)
+def choose_layout(run: TracedRun, points: int, seeds: int, hardware: Hardware) -> tuple[Layout, int]:
+    """The layout for a run's batches, and how many of its chunks fit in memory at once."""
+    seeds = seeds if run.uses_seed else 1
+    layout, at_once = _layout(run, points * seeds, hardware)
     idle = -seeds % layout.width  # In the last chunk of a point.
     return layout._replace(one_point=points == 1 or idle <= seeds // 10), at_once
 
 
-def _layout(program: Program, runs: int, hardware: Hardware) -> tuple[Layout, int]:
-    memory, working, scattered, streams = needs(program)
+def _layout(run: TracedRun, runs: int, hardware: Hardware) -> tuple[Layout, int]:
+    memory, working, scattered, streams, batches = needs(run)
     if memory > hardware.memory:
         raise ValueError(
             f"One run needs about {size_text(memory)}, and {size_text(hardware.memory)} is free on {hardware.name}. "
             "Lower the horizon, the number of states or goals, or history."
         )
-    small = working <= _SMALL_RUN_BYTES and scattered < _WIDE_SCATTER
     if hardware.platform != "cpu":
         widest = min(_MAX_GPU_WIDTH, _power_of_two(hardware.memory // (2 * memory)))
-        return Layout(
-            _even_width(runs, widest, hardware.workers), "last" if small else "first", False
-        ), hardware.workers
+        width = _even_width(runs, widest, hardware.workers)
+        return Layout(width, "first" if batches else "in turn", False), hardware.workers
 
+    small = working <= _SMALL_RUN_BYTES and scattered < _WIDE_SCATTER
     at_once = min(hardware.workers, hardware.memory // memory)
     fitting = _power_of_two(hardware.memory // (2 * at_once * memory))
     enough = runs >= at_once * VECTOR // 2 or (runs > 3 * at_once and working <= _TINY_RUN_BYTES)
-    if small and enough and not (streams and compiler.JOINS_LOOPS and working > _SMALL_STREAM_BYTES):
+    if batches and small and enough and not (streams and compiler.JOINS_LOOPS and working > _SMALL_STREAM_BYTES):
         lanes = int(np.clip(_power_of_two(_CACHE_BYTES // working), 2 * VECTOR, _MAX_LANES))
         width = _even_width(runs, min(lanes, fitting), at_once)
         vector = min(_power_of_two(2 * width - 1), VECTOR)

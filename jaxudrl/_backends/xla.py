@@ -1,0 +1,91 @@
+"""A batch of runs as XLA executables, for any device."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array, lax
+
+from jaxudrl._backends.batch import Layout, abstract, schedule_of, stops_per_call
+from jaxudrl._backends.cpu import compiler, lanes
+from jaxudrl._tracing import programs
+from jaxudrl._tracing.run import Schedule, TracedRun
+from jaxudrl._tracing.target import tracing_for
+
+
+class XlaBatch:
+    def __init__(self, run: TracedRun, layout: Layout, device: Any, start_only: bool = False) -> None:
+        self.stops = stops_per_call(run, layout.width)
+        self._run, self._layout, self._device = run.without_constants(), layout, device
+        # What is the same in all runs, such as a kernel that is not swept, is computed and held once.
+        self._differs = run.differs(not layout.one_point)
+        self._start = self._compiled_start()
+        self._advance: Any = None if start_only else self._compiled_advance()
+
+    def start(self, constants: Sequence[Any], points: np.ndarray, seeds: np.ndarray) -> tuple[Any, list[Array]]:
+        return self._start(jax.device_put(list(constants), self._device), points, seeds)
+
+    def advance(
+        self, closure: Any, seeds: np.ndarray, state: Sequence[Any], schedule: Schedule
+    ) -> tuple[list[Array], list[Array]]:
+        return self._advance(closure, seeds, list(state), schedule)
+
+    def _compiled_start(self) -> Any:
+        run, layout, held = self._run, self._layout, self._run.closure_size
+        varied = [not layout.one_point] * run.point.size + [True]
+        wanted = self._differs[:held] + [True] * (len(self._differs) - held)
+        # Side by side even if they step in turn, so that what they share is computed once.
+        together = layout.batching == "in turn" and programs.batches_safely(run.start)
+
+        def start(constants: list[Array], points: Array, seeds: Array) -> tuple[list[Array], list[Array]]:
+            inputs = [*(points[0] if layout.one_point else points.T), seeds]
+            batching = "first" if together else layout.batching
+            results = _batched(lambda *inputs: run.first(constants, *inputs), inputs, varied, wanted, batching)
+            return results[:held], results[held:]
+
+        points = np.zeros((layout.width, run.point.size), run.point.dtype)
+        return self._compiled(start, run.constants, points, np.zeros(layout.width, np.uint32))
+
+    def _compiled_advance(self) -> Any:
+        run, layout, held = self._run, self._layout, self._run.closure_size
+        # JAX keeps dead code in a while loop, which would mislead `compiler`. Lanes need the forms that are dead here.
+        parts = run.parts if layout.batching == "last" else run.parts.pruned()
+        state_differs = run.state_differs(self._differs)
+        marks = [*self._differs[:held], True, *state_differs]
+
+        def advance(closure: list[Array], seeds: Array, state: list[Array], schedule: Schedule) -> tuple[Any, Any]:
+            def one_run(*inputs: Array) -> list[Array]:
+                return parts.advance(inputs[:held], inputs[held], inputs[held + 1 :], schedule)
+
+            state = [leaf if mark else leaf[0] for leaf, mark in zip(state, state_differs, strict=True)]
+            wanted = [True] * (len(state) + len(run.metrics))
+            results = _batched(one_run, [*closure, seeds, *state], marks, wanted, layout.batching)
+            return results[: len(state)], results[len(state) :]
+
+        closure, state = self._start.out_info
+        seeds = np.zeros(layout.width, np.uint32)
+        return self._compiled(advance, closure, seeds, state, schedule_of(0, [], 0, self.stops))
+
+    def _compiled(self, function: Callable[..., Any], *args: Any) -> Any:
+        on_device = jax.sharding.SingleDeviceSharding(self._device)
+        with tracing_for("plain"):
+            lowered = jax.jit(function, out_shardings=on_device).lower(*abstract(args, on_device))
+        return compiler.compiled(lowered, self._device.platform, self._layout.one_core)
+
+
+def _batched(
+    one_run: Callable[..., list[Array]], args: list[Array], marks: list[bool], wanted: list[bool], batching: str
+) -> list[Array]:
+    """Map over the first axis of the marked arguments. The `wanted` results get that axis; the rest are all equal."""
+    if batching == "last":
+        return lanes.vmap_marked(one_run, args, marks, wanted)
+    if batching == "first":
+        in_axes, out_axes = ([0 if mark else None for mark in flags] for flags in (marks, wanted))
+        return jax.vmap(one_run, in_axes, out_axes)(*args)
+
+    def take_turn(own: list[Array | None]) -> list[Array]:
+        return one_run(*(shared if x is None else x for x, shared in zip(own, args, strict=True)))
+
+    results = lax.map(take_turn, [x if mark else None for x, mark in zip(args, marks, strict=True)])
+    return [x if want else x[0] for x, want in zip(results, wanted, strict=True)]

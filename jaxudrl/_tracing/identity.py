@@ -1,0 +1,127 @@
+"""The identity of traced programs, and compiling each of them once.
+
+A function is traced on every call, so that a changed global is never missed. Compilations are
+keyed on the traced program; its array constants are passed as arguments.
+"""
+
+import hashlib
+import threading
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
+
+import jax
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
+
+from jaxudrl._tracing import programs
+
+T = TypeVar("T")
+
+_CACHED_COMPILATIONS = 256
+# The functions among these primitives' settings are derivative rules, or are there as programs too.
+_FULLY_TRACED = ("custom_jvp", "custom_vjp", "remat", "checkpoint", "reduce")
+_OPAQUE = "<a Python object>"
+_SETTINGS_WHILE_TRACING = ("threefry_partitionable", "compute_type", "xla_metadata")
+
+
+class _Identity(NamedTuple):
+    digest: str
+    token: object | None  # Unique, if the program holds something that the digest cannot see into.
+
+
+_identities: WeakKeyDictionary[Any, _Identity] = WeakKeyDictionary()
+
+
+def text_digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def array_digest(value: Any) -> str:
+    """A short hash of an array's shape, dtype and contents."""
+    array = np.asarray(jax.random.key_data(value) if programs.is_key(getattr(value, "dtype", float)) else value)
+    digest = hashlib.sha256(f"{array.dtype}{array.shape}".encode())
+    digest.update(array.ravel().view(np.uint8).data)
+    return digest.hexdigest()[:16]
+
+
+def digest(program: Any) -> str:
+    """A hash of what a program computes, apart from its own constants and callbacks. It holds across processes."""
+    return _identity(program).digest
+
+
+def cache_key(program: Any) -> Hashable:
+    """Equal for two programs only if they can share an executable."""
+    return _identity(program)
+
+
+def scalars(program: Any) -> list[str]:
+    """The numbers that are written into a program's own equations."""
+    atoms: list[Any] = [x for eqn in programs.bare(program).eqns for x in eqn.invars]
+    return [str(np.asarray(x.val, x.aval.dtype)[()]) for x in atoms if hasattr(x, "val") and not np.ndim(x.val)]
+
+
+def _identity(program: Any) -> _Identity:
+    jaxpr = programs.bare(program)
+    if jaxpr not in _identities:
+        text = "\n".join(described(jaxpr))
+        _identities[jaxpr] = _Identity(text_digest(text), object() if _OPAQUE in text else None)
+    return _identities[jaxpr]
+
+
+def described(jaxpr: Jaxpr) -> Iterator[str]:
+    """A program as lines of text that hold no address in memory."""
+    numbers: dict[int, int] = {}
+
+    def define(variables: Sequence[Any]) -> str:
+        for var in variables:
+            numbers[id(var)] = len(numbers)
+        return " ".join(f"{var.aval.dtype}{var.aval.shape}" for var in variables if hasattr(var.aval, "shape"))
+
+    def use(atoms: Sequence[Any]) -> str:
+        return " ".join(array_digest(x.val) if isinstance(x, Literal) else str(numbers[id(x)]) for x in atoms)
+
+    yield define(jaxpr.constvars)
+    yield define(jaxpr.invars)
+    for eqn in jaxpr.eqns:
+        name = eqn.primitive.name
+        settings = [
+            f"{key}={value.name if key == 'impl' else _setting(value)}"
+            for key, value in sorted(eqn.params.items())
+            if not (name.startswith(_FULLY_TRACED) and _is_function(value))
+        ]
+        context = [getattr(eqn.ctx, setting, None) for setting in _SETTINGS_WHILE_TRACING]
+        yield f"{name} {use(eqn.invars)} {settings} {context} {define(eqn.outvars)}"
+    yield use(jaxpr.outvars)
+
+
+def _is_function(value: Any) -> bool:
+    plain = Jaxpr | ClosedJaxpr | type | jax.sharding.Mesh
+    return not isinstance(value, plain) and (callable(value) or hasattr(value, "call_wrapped"))
+
+
+def _setting(value: Any) -> str:
+    if isinstance(value, Jaxpr | ClosedJaxpr):
+        inner, token = _identity(value)
+        return inner + "".join(map(array_digest, getattr(value, "consts", ()))) + _OPAQUE * (token is not None)
+    if isinstance(value, tuple | list):
+        return f"({','.join(map(_setting, value))})"
+    if isinstance(value, np.ndarray | jax.Array):
+        return array_digest(value)
+    text = repr(value)
+    return _OPAQUE if " at 0x" in text or _is_function(value) else text
+
+
+def compile_once(key: Hashable, make: Callable[[], T]) -> T:
+    """What `make` returned for this key, if that is still remembered."""
+    lock, made = _slot(key)
+    with lock:
+        if not made:
+            made.append(make())
+    return made[0]
+
+
+@lru_cache(_CACHED_COMPILATIONS)
+def _slot(key: Hashable) -> tuple[threading.Lock, list[Any]]:
+    return threading.Lock(), []
