@@ -139,7 +139,7 @@ def slope(data: xr.DataArray, x: str = "step", confidence: float = 0.95, resampl
         resamples: has no effect; nothing is resampled.
 
     Returns:
-        `slope`, its interval `low` to `high`, `intercept`, and the number of `points` used: those where
+        `slope`, its interval `low` to `high`, `intercept`, and the number of `points` used, which are those where
             `x` and the mean are positive and finite. The interval is unbounded with one seed, if a mean
             is positive through one seed alone, or with two points and no seeds.
 

@@ -12,6 +12,8 @@ import xarray as xr
 import jaxudrl as ju
 from jaxudrl._checks import Real
 
+__all__ = ["demo", "figure1"]
+
 _BATCH, _ITERATIONS = 10_000, 5
 _EXACT: dict[str, Any] = {"color": "black", "linestyle": ":", "linewidth": 1.2}
 _NOTE = "policy_distance is the larger of two noisy frequencies, so a finite batch puts it above its closed form."
@@ -40,7 +42,15 @@ def _row(name: str, values: xr.DataArray, closed_form: float) -> Row:
 
 
 def figure1(out: Path, seeds: int = 1024) -> list[Row]:
-    """The three panels of Štrupl et al.'s Figure 1, with the exact recursion drawn over them."""
+    """The three panels of Štrupl et al.'s Figure 1, with the exact recursion drawn over them.
+
+    Args:
+        out: the folder for `figure1.png` and its data, `figure1.nc`.
+        seeds: per curve.
+
+    Returns:
+        A row for each metric and `alpha`, of its name, last mean, the interval's half-width and the closed form.
+    """
     axes = {"alpha": [1.0, 0.9, 0.6], "lean": [0.5, 1.0]}
     result = ju.sweep(_learner, axes, seeds=seeds, steps=_ITERATIONS, path=out / "figure1.nc")
     exact = ju.sweep(lambda alpha, lean: _learner(alpha, lean, False), axes, steps=_ITERATIONS).isel(seed=0)
@@ -100,7 +110,12 @@ def _ucb_clip(out: Path, seeds: int, episodes: int = 20_000, gap: float = 0.4) -
 
 
 def demo(out: str | os.PathLike[str], seeds: int = 1024) -> str:
-    """Write the figures and their data to the folder `out`, and return a table of results."""
+    """Write the figures and their data to the folder `out`, and return a table of results.
+
+    Args:
+        out: a folder. A second call reuses the data that it finds there.
+        seeds: per curve.
+    """
     rows = figure1(Path(out), seeds)
     _error_against_alpha(Path(out), seeds)
     rows += _ucb_clip(Path(out), seeds)

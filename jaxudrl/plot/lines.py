@@ -40,7 +40,14 @@ def curves(
         confidence: of the band.
         label: goes in front of each curve's legend entry.
         ax: where to draw.
-        style: passed to `Axes.plot`.
+        **style: passed to `Axes.plot`.
+
+    Example:
+        ```python
+        algorithm = ju.explore.ucbvi(ju.envs.river_swim(), ju.bonuses.hoeffding(0.1))
+        regret = ju.sweep(lambda: algorithm, seeds=16, steps=200).regret
+        ju.plot.save(ju.plot.curves(regret), "regret.png")
+        ```
     """
     ax, x = _prepared(data, x, ax)
     for curve, look in _each_curve(data, x, label, ax, style):
@@ -57,7 +64,16 @@ def quantiles(
     ax: Axes | None = None,
     **style: Any,
 ) -> Axes:
-    """The median over seeds, with `bands` that hold these central shares of the seeds. Otherwise as `curves`."""
+    """The median over seeds, with `bands` that hold these central shares of the seeds.
+
+    Args:
+        data: a metric with a `seed` dimension.
+        x: as in `curves`.
+        bands: shares from 0 to 1. They show the spread of the seeds, and are not confidence intervals.
+        label: goes in front of each curve's legend entry.
+        ax: where to draw.
+        **style: passed to `Axes.plot`.
+    """
     if "seed" not in analysis.require_metric(data).dims:
         raise ValueError("Quantiles are taken over seeds, and the data has no seed dimension. Use curves.")
     if not all(0 < share <= 1 for share in bands):
@@ -82,7 +98,23 @@ def loglog(
 ) -> Axes:
     """`curves` on logarithmic axes, each with its fitted line, and the slope and its interval in the legend.
 
-    `fit` is the range of `x` to fit. Values that are not positive and finite are left out.
+    The line and its interval are `analysis.slope`. Values that are not positive and finite are left out.
+
+    Args:
+        data: a metric, such as `result.regret`.
+        x: as in `curves`.
+        fit: the first and the last `x` to fit. None leaves that end open.
+        confidence: of the band and of the slope's interval.
+        label: goes in front of each curve's legend entry.
+        ax: where to draw.
+        **style: passed to `Axes.plot`.
+
+    Example:
+        ```python
+        algorithm = ju.explore.ucbvi(ju.envs.river_swim(), ju.bonuses.hoeffding(0.1))
+        regret = ju.sweep(lambda: algorithm, seeds=16, steps=200).regret
+        ju.plot.loglog(regret, fit=(50, None))
+        ```
     """
     ax, x = _prepared(data, x, ax)
     if data[x].dtype.kind not in "fiu":

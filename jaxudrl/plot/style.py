@@ -14,7 +14,12 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 
 
 def save(ax: Any, path: str | os.PathLike[str]) -> None:
-    """Write the figure of `ax`, or a figure, as PNG, PDF or SVG, with fonts that journals accept."""
+    """Write the figure of `ax`, or a figure, as PNG, PDF or SVG, with fonts that journals accept.
+
+    Args:
+        ax: axes, or a figure.
+        path: its ending chooses the format. Missing folders are made.
+    """
     if Path(path).suffix.lower() not in (".png", ".pdf", ".svg"):
         raise ValueError(f"{path} must end in .png, .pdf or .svg.")
     Path(path).parent.mkdir(parents=True, exist_ok=True)
