@@ -136,6 +136,6 @@ def test_the_manual_builds_strictly_with_every_public_name(tmp_path):
     assert built.returncode == 0, built.stderr
     page = (tmp_path / "api.html").read_text(encoding="utf-8")
     assert [name for name, x in PUBLIC.items() if f'id="{name}"' not in page and not inspect.ismodule(x)] == []
-    assert re.findall(r".*`.*", page) == []  # As when a colon makes the first line of Returns pass for a type.
+    assert re.findall(r".*`.*", page) == []  # A backtick is left where markup was misread.
     assert page.count('<details class="example"') >= len(EXAMPLES) > 10
     assert [path.name for path in tmp_path.glob("*.html") if "```" in path.read_text(encoding="utf-8")] == []

@@ -46,7 +46,6 @@ plugins:
             docstring_section_style: list
             docstring_options:
               returns_multiple_items: false
-              returns_named_value: false
             filters: public
             heading_level: 2
             merge_init_into_class: true
