@@ -67,7 +67,7 @@ class CommandExtension(Validated):
 
     def optimal_policy(self) -> Array:
         """The policy that is uniform over the optimal actions."""
-        return normalise(model_of(self).optimal_actions().astype(self.mdp.dtype), 3)
+        return normalise(model_of(self).optimal_actions(self.mdp.horizon).astype(self.mdp.dtype), 3)
 
     def values(self, policy: Table | None = None) -> Array:
         """V `[H, G, S]` of a policy, or V* without one."""

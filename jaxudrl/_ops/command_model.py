@@ -4,13 +4,15 @@ The recursions run on the inner layout, `[time, (A,) S, G]`, where time is `H - 
 along. Methods take and give the public layout, `[h - 1, G, S(, A)]`, unless they say otherwise.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxudrl._ops import bellman
+from jaxudrl import _checks as checks
+from jaxudrl._ops import bellman, optimality
 from jaxudrl._ops.arrays import total
 from jaxudrl._ops.kernel import Kernel
 
@@ -35,12 +37,14 @@ class CommandModel(NamedTuple):
     """A command extension in the inner layout."""
 
     kernel: Kernel
+    by_state: Kernel  # The same, as `optimality` wants it.
     goal_map: Array  # [S]
     start: Array  # [H, S, G]: the joint distribution of the first state and command.
 
     @staticmethod
     def of(transition: Array, initial: Array, goal_map: Array, commands: Array) -> "CommandModel":
-        return CommandModel(Kernel.of(transition), goal_map, inner_layout(commands * initial))
+        kernel = Kernel.of(transition)
+        return CommandModel(kernel, optimality.by_state(kernel, transition), goal_map, inner_layout(commands * initial))
 
     def fulfils(self) -> Array:
         """`[S, G]`: one where the state fulfils the goal."""
@@ -63,14 +67,16 @@ class CommandModel(NamedTuple):
         """Whether some policy can reach each `(h, g, s)`."""
         return public_layout(bellman.reachable(self.kernel, self.start))
 
-    def optimal_actions(self) -> Array:
-        """Whether each action is optimal."""
-        return public_layout(~self.optimum().suboptimal)
+    @partial(jax.jit, static_argnums=1)
+    def optimal_actions(self, horizon: int) -> Array:
+        """Whether each action is optimal, for the commands of at most this horizon."""
+        return public_layout(~optimality.suboptimal(self.by_state, self.goal_map, self.start.shape[-1], horizon))
 
     @jax.jit
     def optimum(self) -> Optimum:
-        values, q = self.backward(None)
-        return Optimum(values, bellman.gaps(values, q, values) > 0, bellman.reachable(self.kernel, self.start))
+        H, _, G = self.start.shape
+        suboptimal = optimality.suboptimal(self.by_state, self.goal_map, G, H)
+        return Optimum(self.backward(None)[0], suboptimal, bellman.reachable(self.kernel, self.start))
 
     @jax.jit
     def metrics(self, optimum: Optimum, policy: Array) -> dict[str, Array]:
@@ -79,9 +85,11 @@ class CommandModel(NamedTuple):
         values, _ = self.backward(policy)
         counted = optimum.reachable.astype(values.dtype)
         square = (counted * (values - optimum.values) ** 2).sum() / counted.sum()
-        return {
+        metrics = {
             "objective": (self.start * values).sum(),
             # The root has no derivative at zero.
             "rmsve": jnp.where(square == 0, 0, jnp.sqrt(jnp.where(square == 0, 1, square))),
             "policy_distance": (counted * total(optimum.suboptimal * policy, 1)).max(),
         }
+        # The objective sums over every entry of the task and the policy, so it has any NaN of theirs.
+        return checks.voided(metrics, checks.validity(metrics["objective"]))
