@@ -16,13 +16,25 @@ from jaxudrl.mdp import MDP, Table, require_mdp
 class CommandExtension(Validated):
     """An MDP with commands `(h, g)`: be in a state of goal `g` after exactly `h` more steps.
 
-    A policy is `policy[h - 1, g, s, a]`, and a value is the probability of fulfilling the command.
+    This is Definition 1 of Štrupl et al. (2022). Each step lowers `h` by one and keeps `g`. A policy
+    is `policy[h - 1, g, s, a]`, and a value is the probability of fulfilling the command:
+
+        V(0, g, s) = 1 if goal_map[s] == g, else 0
+        Q(h, g, s, a) = sum over s' of P(s' | s, a) * V(h - 1, g, s')
+        V(h, g, s) = sum over a of policy(a | s, h, g) * Q(h, g, s, a)
 
     Args:
         mdp: the environment. Its horizon is the longest command; its reward is not used.
         goal_map: `[S]`, the goal that each state fulfils. Default: each state is its own goal.
         commands: `[H, G, S]` or `[H, G]`, the probability that the first command is `(h, g)`,
             given the first state. Default: `h = H` and a uniform goal.
+
+    Example:
+        ```python
+        task = ju.CommandExtension(ju.envs.two_state(0.6))
+        assert task.policy_shape == (1, 2, 2, 2)
+        assert np.isclose(task.optimal_objective(), 0.6)
+        ```
     """
 
     mdp: MDP
@@ -49,11 +61,13 @@ class CommandExtension(Validated):
         vars(self).update(
             mdp=mdp,
             goal_map=checks.constant(checks.indices("goal_map", goals, G, "the goals in commands")),
-            commands=_checked_commands(table, mdp),
+            # Integers have no NaN, so the commands carry that of a goal map found invalid under jit.
+            commands=checks.voided(_checked_commands(table, mdp), numbered(goals, G)),
         )
 
     @property
     def n_goals(self) -> int:
+        """G, the number of goals."""
         return self.commands.shape[-2]
 
     @property
@@ -66,8 +80,12 @@ class CommandExtension(Validated):
         return jnp.full(self.policy_shape, 1 / self.mdp.n_actions, self.mdp.dtype)
 
     def optimal_policy(self) -> Array:
-        """The policy that is uniform over the optimal actions."""
-        return normalise(model_of(self).optimal_actions(self.mdp.horizon).astype(self.mdp.dtype), 3)
+        """The policy that is uniform over the optimal actions.
+
+        Two actions tie if their gap is no more than the rounding of the kernel's entries could cause.
+        """
+        optimal = model_of(self).optimal_actions(self.mdp.horizon)
+        return checks.voided(normalise(optimal.astype(self.mdp.dtype), 3), checks.validity(self))
 
     def values(self, policy: Table | None = None) -> Array:
         """V `[H, G, S]` of a policy, or V* without one."""
@@ -79,7 +97,8 @@ class CommandExtension(Validated):
 
     def visits(self, policy: Table) -> Array:
         """The expected number of visits `[H, G, S]` that one trajectory pays to each `(h, g, s)`."""
-        return model_of(self).visits(self.checked_policy(policy))
+        policy = self.checked_policy(policy)
+        return checks.voided(model_of(self).visits(policy), checks.validity(self, policy))
 
     def reachable(self) -> Array:
         """Whether some policy can reach each `(h, g, s)`, `[H, G, S]`."""
@@ -90,9 +109,17 @@ class CommandExtension(Validated):
         return (self.values() * self.commands * self.mdp.initial).sum()
 
     def metrics(self, policy: Table) -> dict[str, Array]:
-        """A policy's exact `objective`, `rmsve` and `policy_distance`."""
-        model = model_of(self)
-        return model.metrics(model.optimum(), self.checked_policy(policy))
+        """A policy's exact `objective`, `rmsve` and `policy_distance`.
+
+        Args:
+            policy: `[H, G, S, A]`.
+
+        Returns:
+            `objective`, the mean J of V over first states and commands; `rmsve`, the root mean square
+            of `V - V*` over the `(h, g, s)` that some policy can reach; and `policy_distance`, the
+            largest probability on non-optimal actions over the same set.
+        """
+        return model_of(self).judge()(self.checked_policy(policy))
 
     def to_mdp(self) -> MDP:
         """The extension as an ordinary MDP, whose return is 1 if the command is fulfilled.
@@ -116,7 +143,8 @@ class CommandExtension(Validated):
         return checks.distributions("policy", table, self.mdp.dtype)
 
     def _values_and_q(self, policy: Table | None) -> tuple[Array, Array]:
-        return model_of(self).values_and_q(None if policy is None else self.checked_policy(policy))
+        policy = None if policy is None else self.checked_policy(policy)
+        return checks.voided(model_of(self).values_and_q(policy), checks.validity(self, policy))
 
     def __repr__(self) -> str:
         return f"CommandExtension({self.mdp!r}, goals={self.n_goals})"
@@ -132,6 +160,14 @@ def require_task(value: Any) -> CommandExtension:
 def model_of(task: CommandExtension) -> CommandModel:
     """The task as the operations that evaluate policies take it."""
     return CommandModel.of(require_task(task).mdp.transition, task.mdp.initial, task.goal_map, task.commands)
+
+
+def numbered(indices: Table, count: int) -> Any:
+    """Whether traced indices are whole numbers from 0 to `count - 1`. True for concrete ones, which are checked."""
+    if not checks.is_traced(indices):
+        return True
+    table = jnp.asarray(indices)
+    return ((table >= 0) & (table < count) & (table % 1 == 0)).all()
 
 
 def _checked_commands(table: Any, mdp: MDP) -> Array:

@@ -14,7 +14,7 @@ __all__ = ["Trajectories", "trajectories"]
 
 
 class Trajectories(NamedTuple):
-    """A batch of trajectories, padded to the horizon. Entries past a length mean nothing."""
+    """A batch of trajectories, in tables as wide as the horizon. Entries past a length mean nothing."""
 
     states: Array  # [B, H + 1]
     actions: Array  # [B, H]
@@ -25,8 +25,22 @@ class Trajectories(NamedTuple):
 def trajectories(key: Array, task: CommandExtension, policy: Table, batch_size: int) -> Trajectories:
     """Draw first states and commands, and follow `policy[h - 1, g, s, a]` until `h` is zero.
 
-    Returns `states` `[B, H + 1]`, `actions` `[B, H]`, `lengths` `[B]` and commanded `goals` `[B]`.
-    Entries past a trajectory's length are padding.
+    Args:
+        key: a random key.
+        task: the command extension.
+        policy: `[H, G, S, A]`.
+        batch_size: B, the number of trajectories.
+
+    Returns:
+        `states` `[B, H + 1]`, `actions` `[B, H]`, `lengths` `[B]` and commanded `goals` `[B]`.
+        Entries past a trajectory's length mean nothing.
+
+    Example:
+        ```python
+        task = ju.CommandExtension(ju.envs.chain(3, horizon=4, slip=0.1))
+        batch = ju.sampling.trajectories(jax.random.key(0), task, task.uniform_policy(), 100)
+        assert batch.states.shape == (100, 5)
+        ```
     """
     batch_size = checks.whole("batch_size", batch_size)
     checks.size("The batch", (batch_size, require_task(task).mdp.horizon + 1))

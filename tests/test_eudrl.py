@@ -1,3 +1,6 @@
+import re
+import textwrap
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -243,3 +246,94 @@ def test_fit_to_trajectories_of_unequal_lengths(segments):
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call(two_state(0.6))
+
+
+def documented():
+    public = [getattr(ju.eudrl, name) for name in ju.eudrl.__all__] + [ju.CommandExtension, ju.sampling.trajectories]
+    return [item for item in public if "Example:" in item.__doc__]
+
+
+def run_example(item):
+    scope = {"jax": jax, "np": np, "ju": ju}
+    exec(textwrap.dedent(re.search(r"```python\n(.*?) *```", item.__doc__, re.DOTALL)[1]), scope)
+    return scope
+
+
+@pytest.mark.parametrize("sizes", [{}, {"states": 9, "actions": 3, "horizon": 7, "goals": 4, "branching": 2}], ids=str)
+def test_the_fast_weights_are_those_of_the_docstrings_definition(sizes, float64):
+    definition = run_example(ju.eudrl.segment_weights)["definition"]
+    task, policy = oracles.random_task(2, **sizes)
+    assert_allclose(ju.eudrl.segment_weights(task, policy), definition(task, policy), atol=1e-13)
+
+
+def one_bad_row(x):
+    return jnp.full((2, 2, 2, 2), 0.5).at[1, 1, 1].set(x)
+
+
+def two_steps(alpha=0.6, first=0.5, goal=1, share=0.5):
+    mdp = ju.MDP(ju.envs.two_state(alpha).transition, 2, initial=jnp.array([first, 0.5]))
+    return ju.CommandExtension(mdp, jnp.array([0, goal]), jnp.array([[0, 0], [share, 0.5]]))
+
+
+@pytest.mark.parametrize(
+    ("build", "good", "bad"),
+    [
+        (lambda x: ju.eudrl.exact(two_steps(alpha=x), normalised=True), 0.6, 1.5),
+        (lambda x: ju.eudrl.exact(two_steps(), epsilon=x), 0.1, -0.1),
+        (lambda x: ju.eudrl.sampled(two_steps(), 20, one_bad_row(x)), 0.5, 0.9),
+        (lambda x: ju.eudrl.sampled(two_steps(), 20, lambda key: one_bad_row(x)), 0.5, 0.9),
+        (lambda x: ju.eudrl.sampled(two_steps(goal=x), 20), 1, 2),
+        (lambda x: ju.eudrl.sampled(two_steps(first=x), 20), 0.5, 0.9),
+        (lambda x: ju.eudrl.sampled(two_state(x), 1000), 0.6, 1.5),
+        (lambda x: ju.eudrl.neural(two_steps(share=x), 20, updates=1), 0.5, -0.5),
+        (lambda x: ju.eudrl.neural(two_steps(), 20, x, updates=1), 0.1, -0.1),
+    ],
+)
+def test_invalid_input_under_jit_gives_nan_in_every_metric(build, good, bad):
+    @jax.jit
+    def results(x):
+        state, metrics = ju.run(build(x), KEY, 2)
+        return state.policy, *metrics.values()
+
+    assert all(np.isfinite(result).all() for result in results(good))
+    assert all(np.isnan(result).all() for result in results(bad))
+
+
+def test_invalid_input_under_jit_gives_nan_in_every_table():
+    @jax.jit
+    def results(alpha=0.6, goal=1, row=0.5, state=1):
+        task, policy = two_steps(alpha, goal=goal), one_bad_row(row)
+        batch = ju.sampling.Trajectories(jnp.array([[0, state]]), *map(jnp.array, ([[1]], [1], [0])))
+        theory = ju.eudrl.segment_weights, ju.eudrl.segment_distribution, ju.eudrl.average_q, ju.eudrl.average_policy
+        of_all = [
+            ju.eudrl.fit(task, batch, behaviour=policy),
+            ju.eudrl.segment_probability(task, policy, (1, 0), batch.states[0], [1]),
+        ]
+        of_policy = [task.values(policy), task.q_values(policy), task.visits(policy), *task.metrics(policy).values()]
+        of_policy += [function(task, policy) for function in theory]
+        return of_all, of_policy, [task.optimal_policy(), task.optimal_objective()]
+
+    good = {"alpha": 0.6, "goal": 1, "row": 0.5, "state": 1}
+    for change, spoilt in [({}, 0), ({"state": 2}, 1), ({"row": 0.9}, 2), ({"alpha": 1.5}, 3), ({"goal": -1}, 3)]:
+        found = results(**good | change)
+        assert all(np.isnan(table).all() for table in jax.tree.leaves(found[:spoilt]))
+        assert all(np.isfinite(table).all() for table in jax.tree.leaves(found[spoilt:]))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda task: ju.eudrl.exact(task, horizon_free="no"),
+        lambda task: ju.eudrl.sampled(task, 10, normalised="no"),
+        lambda task: ju.eudrl.neural(task, 10, horizon_free="no"),
+        lambda task: ju.eudrl.fit(task, [[0, 1]], [[0]], horizon_free="no"),
+    ],
+)
+def test_text_is_no_flag(call):
+    with pytest.raises(ValueError, match="must be True or False"):
+        call(two_state(0.6))
+
+
+@pytest.mark.parametrize("item", documented(), ids=lambda item: item.__name__)
+def test_the_docstrings_examples_hold(item):
+    run_example(item)

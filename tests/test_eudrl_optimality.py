@@ -82,7 +82,7 @@ def test_values_may_be_smaller_than_any_float():
 
 @pytest.mark.parametrize("x64", [False, True])
 def test_ties_survive_a_long_horizon(x64):
-    # The first action enters a class of goal states whose rows do not sum to one in floats; the second, one that absorbs.
+    # The first action enters goal states whose rows do not quite sum to one; the second, one that absorbs.
     rng = np.random.default_rng(0)
     kernel = np.zeros((8, 2, 8))
     kernel[0, 0, [1, 2, 7]], kernel[0, 1, [6, 7]] = [0.1, 0.2, 0.7], [0.3, 0.7]

@@ -13,6 +13,8 @@ import jaxudrl as ju
 from jaxudrl._ops import keys
 from jaxudrl._ops.draws import draw, drawing, thresholds
 from jaxudrl._ops.multinomial import binomial, multinomial
+from jaxudrl._ops.rollouts import Simulator
+from jaxudrl.commands import model_of
 
 KEY = jax.random.key(7)
 
@@ -113,3 +115,43 @@ def test_relabelling_matches_plain_loops(segments):
     found, counts = ju.eudrl.relabel(task, batch, segments), np.zeros(task.policy_shape)
     np.add.at(counts, (found.lengths - 1, found.goals, found.states, found.actions), found.valid)
     assert_array_equal(counts, expected)
+
+
+@pytest.mark.parametrize("branching", [5, 20, None])
+def test_a_points_thresholds_do_not_depend_on_how_dense_the_rest_of_its_sweep_is(branching):
+    rng, S = np.random.default_rng(0), 48
+    initial, commands = np.zeros(S), np.zeros((2, S, S))
+    initial[7:40], commands[1, 3:] = rng.dirichlet(np.ones(33)), rng.dirichlet(np.ones(S - 3), S).T
+    commands[:, :, 0] = 1 / (2 * S)  # Of a state that comes first at other points only.
+    task = ju.CommandExtension(ju.MDP(oracles.random_kernel(rng, S, 2, branching), 2, initial=initial), None, commands)
+
+    def tables(task):
+        return Simulator.of(model_of(task), task.mdp.initial, task.commands)
+
+    # Under jit nothing is known to be zero, as if the other points had no zeros.
+    alone, among_others = tables(task), jax.jit(tables)(task)
+    assert alone.first_states.size < among_others.first_states.size
+    pairs = [
+        (alone.first_states, among_others.first_states),
+        (alone.first_commands, among_others.first_commands[7:40]),
+        (alone.moves.reshape(2 * S, -1), among_others.moves.reshape(2 * S, -1)),
+    ]
+    for short, long in jax.device_get(pairs):
+        for few, many in zip(short, long, strict=True):
+            assert_array_equal(np.unique(np.r_[0, few]), np.unique(np.r_[0, many]))
+
+
+def test_a_points_draws_do_not_depend_on_the_other_values_of_its_axis():
+    rng, S = np.random.default_rng(1), 20
+    sparse, dense = oracles.random_kernel(rng, S, 2, 6), oracles.random_kernel(rng, S, 2)
+    initial, commands = np.r_[0, 0, rng.dirichlet(np.ones(S - 2))], np.r_[[np.zeros(S)], [rng.dirichlet(np.ones(S))]]
+
+    def build(x):
+        mdp = ju.MDP((1 - x) * sparse + x * dense, 2, initial=(1 - x) * initial + x / S)
+        return ju.eudrl.sampled(ju.CommandExtension(mdp, None, (1 - x) * commands + x / (2 * S)), 100_000)
+
+    alone, among_others = (
+        oracles.quiet_sweep(build, {"x": values}, seeds=4, steps=2, states=True)["state.policy"].sel(x=0)
+        for values in ([0.0], [0.0, 0.5])
+    )
+    assert_array_equal(alone, among_others)

@@ -4,6 +4,7 @@ The recursions run on the inner layout, `[time, (A,) S, G]`, where time is `H - 
 along. Methods take and give the public layout, `[h - 1, G, S(, A)]`, unless they say otherwise.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -71,6 +72,10 @@ class CommandModel(NamedTuple):
     def optimal_actions(self, horizon: int) -> Array:
         """Whether each action is optimal, for the commands of at most this horizon."""
         return public_layout(~optimality.suboptimal(self.by_state, self.goal_map, self.start.shape[-1], horizon))
+
+    def judge(self) -> Callable[[Array], dict[str, Array]]:
+        """A function from a policy to its three metrics. The optimum is found here, once."""
+        return partial(self.metrics, self.optimum())
 
     @jax.jit
     def optimum(self) -> Optimum:

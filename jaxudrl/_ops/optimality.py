@@ -86,8 +86,8 @@ def _back(kernel: Kernel, values: _Values) -> tuple[_Values, Array]:
 
     high = stored(centre + best)
     shift = stored(jnp.frexp(high)[1] - _LEAD)
-    parts = (x * _power_of_two(-shift, dtype) for x in (high, best - (high - centre), _sum(best_row * errors)))
-    return _Values(*parts, exponent=jnp.where(high > 0, unit + shift, _NOTHING)), worse
+    low, error, rescale = best - (high - centre), _sum(best_row * errors), _power_of_two(-shift, dtype)
+    return _Values(high * rescale, low * rescale, error * rescale, jnp.where(high > 0, unit + shift, _NOTHING)), worse
 
 
 def _sum(terms: Array) -> Array:

@@ -14,9 +14,10 @@ import numpy as np
 from jax import Array, lax
 
 from jaxudrl import _checks as checks
+from jaxudrl._ops import stream_tables
 from jaxudrl._ops.arrays import entry, stored, within
 from jaxudrl._ops.command_model import CommandModel
-from jaxudrl._ops.draws import draw, drawing, exact_thresholds, move, move_thresholds
+from jaxudrl._ops.draws import draw, drawing, move
 from jaxudrl._ops.kernel import Kernel
 from jaxudrl._ops.keys import uniform_pair, uniform_pair_at
 from jaxudrl._tracing import survey
@@ -48,9 +49,14 @@ class Simulator(NamedTuple):
         # Often there is one first state and one first horizon. Leaving the rest out shortens the searches.
         states, used = survey.span(initial), survey.span(commands, 2)
         by_state = within(within(commands.reshape(-1, len(initial)), used).T, states)
-        # The sums are exact, so no draw depends on how much was left out.
-        tables = move_thresholds(model.kernel), exact_thresholds(within(initial, states)), exact_thresholds(by_state)
-        return Simulator(model.kernel, *tables, checks.constant(np.array([states.start, used.start], np.int32)))
+        by_state = jnp.where(within(initial, states)[:, None] > 0, by_state, 0)
+        return Simulator(
+            model.kernel,
+            stream_tables.for_moves(model.kernel),
+            stream_tables.for_first(within(initial, states)[None]),
+            stream_tables.for_first(by_state),
+            checks.constant(np.array([states.start, used.start], np.int32)),
+        )
 
 
 class Player:

@@ -1,5 +1,6 @@
 """W of equation 3.1 in its fast form. `eudrl.segment_weights` has the definition, which the tests compare it with."""
 
+from collections.abc import Callable
 from functools import partial
 
 import jax
@@ -12,12 +13,18 @@ from jaxudrl._ops.arrays import einsum, entry, inner, inner_rows, rows, stored, 
 from jaxudrl._ops.command_model import CommandModel, inner_layout, public_layout
 from jaxudrl._ops.kernel import Kernel
 from jaxudrl._ops.segments import Selection
+from jaxudrl._tracing import survey
 
 _STAGES = 4  # More would waste less work on empty lengths, and take longer to compile.
 _ENTRIES_AT_ONCE = 2**21
 
 
-@partial(jax.jit, static_argnums=(2, 3))
+def segment_expectation(model: CommandModel, initial: Array, chosen: Selection) -> Callable[[Array], Array]:
+    """A function from a policy to its W, which skips the states that cannot come first."""
+    return partial(expected_segments, model, chosen=chosen, starts=survey.span(initial))
+
+
+@partial(jax.jit, static_argnames=("chosen", "starts"))
 def expected_segments(model: CommandModel, policy: Array, chosen: Selection, starts: range | None = None) -> Array:
     """W `[H, G, S, A]`, the expected number of segments per trajectory.
 

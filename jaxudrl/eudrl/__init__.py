@@ -5,14 +5,8 @@ from jaxudrl.eudrl.extensions import with_history, with_returns
 from jaxudrl.eudrl.network import mlp, neural
 from jaxudrl.eudrl.segments import count_segments, relabel
 from jaxudrl.eudrl.tabular import exact, random_policy, sampled
-from jaxudrl.eudrl.theory import (
-    average_policy,
-    average_q,
-    check_lemma,
-    segment_distribution,
-    segment_probability,
-    segment_weights,
-)
+from jaxudrl.eudrl.theory import average_policy, average_q, check_lemma, segment_distribution, segment_probability
+from jaxudrl.eudrl.weights import segment_weights
 
 __all__ = [
     "average_policy",

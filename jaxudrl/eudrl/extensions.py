@@ -8,9 +8,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxudrl import _checks as checks
-from jaxudrl._ops import bellman
-from jaxudrl._ops.kernel import Kernel
+from jaxudrl import _checks as checks, dp
 from jaxudrl._tracing import survey
 from jaxudrl.commands import CommandExtension, require_task
 from jaxudrl.mdp import MDP, Table, require_mdp
@@ -36,7 +34,7 @@ class HistoryTask(NamedTuple):
 def with_returns(mdp: MDP, commands: Table | dict[float, float] | None = None, unit: float | None = None) -> ReturnTask:
     """Make the return the goal, by adding the reward gathered so far to the state.
 
-    Returns the `task`, the original `states` behind its states, and the `returns` behind its goals.
+    This is footnote 1 of Štrupl et al. (2022), and the form that UDRL takes in practice.
 
     Args:
         mdp: its rewards must be concrete and the same at every step.
@@ -44,6 +42,15 @@ def with_returns(mdp: MDP, commands: Table | dict[float, float] | None = None, u
             `CommandExtension`. Default: uniform over the returns that a whole episode can earn.
         unit: every reward is a whole multiple of this. Default: found from the rewards, if they
             are fractions with a common denominator of at most 1,000.
+
+    Returns:
+        The `task`, the original `states` behind its states, and the `returns` behind its goals.
+
+    Example:
+        ```python
+        task, states, returns = ju.eudrl.with_returns(ju.envs.chain(3, horizon=4))
+        assert returns.tolist() == [0, 1, 2]
+        ```
     """
     possible = _possible(require_mdp(mdp))
     ticks, unit = _on_grid(mdp, possible, unit)
@@ -53,8 +60,8 @@ def with_returns(mdp: MDP, commands: Table | dict[float, float] | None = None, u
     returns = levels * unit
     if commands is None:
         # From the kernel's own values: in a sweep, `possible` covers the other points too.
-        entering = jnp.pad(extended.initial[None], ((0, mdp.horizon), (0, 0)))
-        at_end = bellman.reachable(Kernel.of(extended.transition), entering)[-1]
+        before_end = dp.reachable(extended)[-1]
+        at_end = (before_end[:, None] & (extended.transition > 0).any(1)).any(0)
         earned = (at_end & (goal_map == np.arange(len(levels))[:, None])).any(1)
         commands = jnp.pad(earned[None] / earned.sum(), ((mdp.horizon - 1, 0), (0, 0)))
     elif isinstance(commands, dict):
@@ -67,7 +74,18 @@ def with_returns(mdp: MDP, commands: Table | dict[float, float] | None = None, u
 def with_history(task: CommandExtension, k: int) -> HistoryTask:
     """Let the policy see the last `k` states, as a decision transformer does. The goals stay.
 
-    Returns the new `task`, and the `[S, k]` original `states` behind its states, oldest first.
+    Args:
+        task: the command extension.
+        k: how many states the policy sees, the present one included.
+
+    Returns:
+        The new `task`, and the `[S, k]` original `states` behind its states, oldest first.
+
+    Example:
+        ```python
+        task, windows = ju.eudrl.with_history(ju.CommandExtension(ju.envs.chain(3, horizon=4)), k=2)
+        assert windows[0].tolist() == [-1, 0]  # Nothing came before the first state.
+        ```
     """
     mdp = require_task(task).mdp
     k = checks.whole("k", k, 1, mdp.horizon + 1)

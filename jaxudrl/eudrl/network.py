@@ -15,7 +15,7 @@ from jaxudrl._ops.arrays import einsum, ratio, rows, total
 from jaxudrl._ops.counting import segment_counter
 from jaxudrl._ops.draws import draw, thresholds
 from jaxudrl._ops.keys import fold_in, uniform
-from jaxudrl.algorithm import MAX_STEPS, Algorithm
+from jaxudrl.algorithm import MAX_STEPS, Algorithm, Metrics
 from jaxudrl.commands import CommandExtension, model_of, require_task
 from jaxudrl.eudrl.segments import selection
 from jaxudrl.eudrl.update import mixed, pooled
@@ -28,6 +28,8 @@ Network = tuple[Callable[[Array, Array], Params], Callable[[Params, Array], Arra
 
 
 class NeuralState(NamedTuple):
+    """The state of `neural`."""
+
     policy: Array  # [H, G, S, A]: the network's output everywhere, with epsilon mixed in.
     params: Params
     optimizer: Any
@@ -36,7 +38,12 @@ class NeuralState(NamedTuple):
 
 
 def mlp(actions: int, hidden: Sequence[int] = (32,)) -> Network:
-    """The default `(init, apply)` pair: tanh layers, and a last layer that starts at the uniform policy."""
+    """The default `(init, apply)` pair: tanh layers, and a last layer that starts at the uniform policy.
+
+    Args:
+        actions: the number of logits.
+        hidden: the width of each hidden layer.
+    """
     widths = [checks.whole("A hidden width", width) for width in hidden]
 
     def init(key: Array, inputs: Array) -> Params:
@@ -72,8 +79,10 @@ def neural(
 ) -> Algorithm:
     """eUDRL with a network that minimises the cross-entropy on relabelled segments.
 
-    The metrics are those of `exact`, computed exactly from the network's whole table, and `loss`,
-    the cross-entropy at the last update. The state has `policy` and `params`.
+    This is the iteration of Štrupl et al. (2022, section 2) with function approximation. With W the
+    count of segments as in `sampled`, each iteration takes `updates` optimiser steps on
+
+        loss = -(sum of W(l, g, s, a) * log network(a | s, l, g)) / (sum of W)
 
     Args:
         task: the command extension.
@@ -89,6 +98,17 @@ def neural(
         segments: as in `exact`.
         epsilon: as in `exact`.
         horizon_free: as in `exact`. The horizon's code is then the same for all inputs.
+
+    Returns:
+        An algorithm whose state has `policy` and `params`. Its metrics are those of `exact`, computed
+        exactly from the network's whole table, and `loss`, the cross-entropy at the last update.
+
+    Example:
+        ```python
+        task = ju.CommandExtension(ju.envs.two_state(0.6))
+        state, metrics = ju.run(ju.eudrl.neural(task, batch_size=10_000), jax.random.key(0), steps=3)
+        assert abs(metrics["objective"][-1] - 0.52) < 0.01
+        ```
     """
     import optax
 
@@ -99,6 +119,7 @@ def neural(
     descent = optax.with_extra_args_support(optax.adam(rate) if optimizer is None else optimizer)
     updates, minibatch = checks.whole("updates", updates), checks.whole("minibatch", minibatch)
     epsilon, dtype = checks.real("epsilon", epsilon, 0, 1), task.mdp.dtype
+    horizon_free, valid = checks.flag("horizon_free", horizon_free), checks.validity(task, rate, epsilon)
     table_shape = (1 if horizon_free else H, G, S)
     size = int(np.prod(table_shape))
     checks.size("The replay memory", (checks.whole("replay", replay), *table_shape, A))
@@ -106,7 +127,7 @@ def neural(
     init_params, apply = network or mlp(A)
     model = model_of(task)
     count = segment_counter(model, task.mdp.initial, task.commands, batch_size, selection(segments))
-    optimum = model.optimum()
+    judge = model.judge()
 
     def encode(index: Array) -> Array:
         parts = zip((index // (G * S), index // S % G, index % S), (H, G, S), strict=True)
@@ -119,7 +140,7 @@ def neural(
 
     def policy_of(params: Params) -> Array:
         table = jnp.exp(log_policy(params, jnp.arange(size))).reshape(*table_shape, A)
-        return jnp.broadcast_to(mixed(table, epsilon), task.policy_shape)
+        return jnp.broadcast_to(checks.voided(mixed(table, epsilon), valid), task.policy_shape)
 
     def init(key: Array) -> NeuralState:
         params = init_params(key, encode(jnp.arange(1)))
@@ -149,10 +170,11 @@ def neural(
         )
         return NeuralState(policy_of(params), params, optimizer_state, memory, losses[-1])
 
+    def metrics(state: NeuralState) -> Metrics:
+        return judge(state.policy) | {"loss": checks.voided(state.loss, valid)}
+
     checks.whole("The segments per iteration", batch_size * H * (H + 1) // 2 if horizon_free else 1)
-    return Algorithm(
-        init, step, lambda state: model.metrics(optimum, state.policy) | {"loss": state.loss}, MAX_STEPS // updates
-    )
+    return Algorithm(init, step, metrics, MAX_STEPS // updates)
 
 
 def _examples(counts: Array, minibatch: int) -> Callable[[Array], tuple[Array, Array]]:
