@@ -124,6 +124,13 @@ def test_every_listed_algorithm_and_environment_builds(cli):
     assert isinstance(build(bonus=axes["bonus"][1]), ju.Algorithm)
 
 
+def test_the_back_end_is_passed_on_and_shown(cli):
+    cli("sweep eudrl_exact two_state alpha=0.6 --steps 1 --backend xla --quiet --out run")
+    attrs, shown = ju.load("run").attrs, cli("show run")
+    assert "backend: xla\n" in shown
+    assert f"backend_reason: {attrs['backend_reason']}\n" in shown
+
+
 def test_no_means_false(cli):
     assert builders.builder("eudrl_exact", ["chain", "horizon_free=no,YES"], 1)[1] == {"horizon_free": [False, True]}
     build, _ = builders.builder("study.py:flags", ["bare=False", "typed=off", "plain=0", "text=no"], 1)
@@ -177,6 +184,7 @@ def test_devices_says_when_a_gpu_goes_unused(cli, tmp_path, monkeypatch):
         ("study.py:flags bare=no", "Write bare=false"),
         ("study.py:other", "one of: build, broken"),
         ("study.py:broken", "study.py, line 8: NameError"),
+        ("ucbvi chain --backend fast", "Unknown backend 'fast'"),
         ("ucbvi chain --seeds many", "--seeds"),
         ("ucbvi chain --sedes 3", "--seeds"),
     ],

@@ -66,6 +66,9 @@ def sweep(
     record: Annotated[str | None, typer.Option(help="Steps to record: a list or a range.")] = None,
     states: Annotated[bool, typer.Option("--states", help="Keep the final states too.")] = False,
     float64: Annotated[bool, typer.Option("--float64", help="Compute in double precision.")] = False,
+    backend: Annotated[
+        str, typer.Option(metavar="auto|fused|xla", help="fused: one generated kernel on an NVIDIA GPU.")
+    ] = "auto",
     quiet: Annotated[bool, typer.Option("--quiet", help="No progress bar and no summary.")] = False,
 ) -> None:
     """Run an algorithm over settings and seeds.
@@ -98,6 +101,7 @@ def sweep(
             path=out,
             states=states,
             progress=not quiet,
+            backend=backend,
             attrs={"command": context.obj},
         )
     if not quiet:
