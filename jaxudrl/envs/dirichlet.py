@@ -5,6 +5,7 @@
 changes, and a few rows at a time.
 """
 
+import math
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.random import fold_in
+
+from jaxudrl._ops.keys import fold_in
 
 _ENTRIES_AT_ONCE = 2**14
 
@@ -23,13 +25,16 @@ def dirichlet_rows(seed: Any, concentration: Any, rows: int, length: int) -> Arr
     key = jax.random.wrap_key_data(jnp.array([0, seed], jnp.uint32), impl="threefry2x32")
     shape = jnp.clip(concentration, 1e-30, 1e30).astype(jnp.float32)
 
-    def row(number: Array) -> Array:
-        entries = number * length + jnp.arange(length, dtype=jnp.uint32)
-        return jax.nn.softmax(jax.vmap(lambda entry: _log_gamma(fold_in(key, entry), shape))(entries))
+    def block(first: Any) -> Array:
+        entries = first * length + jnp.arange(at_once * length, dtype=jnp.uint32)
+        drawn = jax.vmap(lambda entry: _log_gamma(fold_in(key, entry), shape))(entries)
+        return jax.nn.softmax(drawn.reshape(at_once, length))
 
-    blocks = -(-rows // max(1, _ENTRIES_AT_ONCE // length))
-    numbers = jnp.arange(blocks * -(-rows // blocks), dtype=jnp.uint32).reshape(blocks, -1)
-    return lax.map(jax.vmap(row), numbers).reshape(-1, length)[:rows]
+    blocks = math.ceil(rows / max(1, _ENTRIES_AT_ONCE // length))
+    at_once = math.ceil(rows / blocks)
+    if blocks == 1:
+        return block(0)
+    return lax.map(block, at_once * jnp.arange(blocks, dtype=jnp.uint32)).reshape(-1, length)[:rows]
 
 
 @jax.custom_jvp
@@ -39,18 +44,20 @@ def _log_gamma(key: Array, shape: Array) -> Array:
     c = (1 / 3) / jnp.sqrt(d)
 
     def normal(so_far: tuple[Array, Any]) -> tuple[Array, Any]:
-        return fold_in(so_far[0], 0), _normal(fold_in(so_far[0], 1))
+        key, for_x = _split(so_far[0], 2)
+        return key, _normal(for_x)
 
     def propose(so_far: tuple[Array, Any, Any]) -> tuple[Array, Any, Any]:
-        key = so_far[0]
-        _, x = lax.while_loop(lambda drawn: 1 + drawn[1] * c <= 0, normal, (fold_in(key, 1), np.float32(-np.inf)))
-        square, v, u = x * x, (1 + x * c) ** 3, _uniform(fold_in(key, 2))
+        key, for_x, for_u = _split(so_far[0], 3)
+        _, x = lax.while_loop(lambda drawn: 1 + drawn[1] * c <= 0, normal, (for_x, np.float32(-np.inf)))
+        square, v, u = x * x, (1 + x * c) ** 3, _uniform(for_u)
         rejected = (u >= 1 - 0.0331 * (square * square)) & (jnp.log(u) >= square / 2 + d * (1 - v + jnp.log(v)))
-        return fold_in(key, 0), v, rejected
+        return key, v, rejected
 
-    _, v, _ = lax.while_loop(lambda so_far: so_far[2], propose, (fold_in(key, 0), np.float32(1), np.True_))
+    key, for_power = _split(key, 2)
+    _, v, _ = lax.while_loop(lambda so_far: so_far[2], propose, (key, np.float32(1), np.True_))
     # A shape under one is drawn as shape + 1, times a power of a uniform number.
-    return jnp.log(d) + jnp.log(v) + jnp.where(shape < 1, jnp.log1p(-_uniform(fold_in(key, 1))) * (1 / shape), 0)
+    return jnp.log(d) + jnp.log(v) + jnp.where(shape < 1, jnp.log1p(-_uniform(for_power)) * (1 / shape), 0)
 
 
 @_log_gamma.defjvp
@@ -58,6 +65,10 @@ def _log_gamma_tangent(arguments: tuple[Array, Array], tangents: tuple[Any, Arra
     drawn = _log_gamma(*arguments)
     variate = jnp.maximum(jnp.exp(drawn), np.finfo(np.float32).tiny)
     return drawn, lax.random_gamma_grad(arguments[1], variate) / variate * tangents[1]
+
+
+def _split(key: Array, count: int) -> Array:
+    return jax.vmap(partial(fold_in, key))(jnp.arange(count, dtype=jnp.uint32))
 
 
 def _uniform(key: Array) -> Array:
