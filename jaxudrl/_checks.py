@@ -198,3 +198,11 @@ def distributions(name: str, value: Any, dtype: Any = None, hint: str = "") -> A
         sums = np.where(abs(sums - 1) <= 4 * eps, 1, sums)
     array /= sums[..., None].astype(array.dtype)
     return constant(array)
+
+
+def arms(outcomes: Any) -> Array:
+    """A bandit's `[arms, outcomes]` probabilities."""
+    table = numbers("outcomes", outcomes)
+    if table.ndim != 2:
+        raise ValueError(f"outcomes has shape {list(table.shape)}; it must be [arms, outcomes].")
+    return distributions("outcomes", table)

@@ -106,17 +106,11 @@ EXPLORERS = {
         1,
     ),
     "minimax": (ju.explore.minimax, lambda n: sqrt(H**2 / n) + (S + H) / n, lambda n: sqrt(H**2 / (2 * n)), 1),
-    "rf_ucrl": (
-        lambda mdp: ju.explore.rf_ucrl(mdp, 0.0, DELTA, 0.05),
-        lambda n: 0.05 * H * sqrt((log(2 * S * A * H / DELTA) + (S - 1) * log(e * (1 + n / (S - 1)))) / n),
+    "growth": (
+        lambda mdp: ju.explore.reward_free(mdp, jax.jit(lambda seen: 0.3 / seen.visits), growth=1.25),
+        lambda n: 0.3 / n,
         lambda n: 0,
-        1,
-    ),
-    "rf_express": (
-        lambda mdp: ju.explore.rf_express(mdp, 0.0, DELTA, 1e-4),
-        lambda n: 1e-4 * 15 * H**2 * (log(3 * S * A * H / DELTA) + S * log(8 * e * (n + 1))) / n,
-        lambda n: 0,
-        1 + 1 / H,
+        1.25,
     ),
 }
 
@@ -134,6 +128,47 @@ def test_explorers_follow_their_formulas(name, float64):
         assert state.errors[0] == pytest.approx(errors[-1], abs=1e-12)
     assert state.value < 0.99 * H
     assert algorithm.metrics(state)["mixture_error"] == pytest.approx(np.mean(errors[1:]))
+
+
+# The method; its bonus for n visits and m steps left; the factor of the next values; and the cap of V.
+BOUNDS = {
+    "rf_ucrl": (
+        lambda mdp, scale: ju.explore.rf_ucrl(mdp, 0.0, DELTA, scale, ties="first"),
+        lambda n, m: m * np.sqrt((log(2 * S * A * H / DELTA) + (S - 1) * np.log(e * (1 + n / (S - 1)))) / n),
+        1,
+        lambda m: 2 * m,
+    ),
+    "rf_express": (
+        lambda mdp, scale: ju.explore.rf_express(mdp, 0.0, DELTA, scale),
+        lambda n, m: 15 * H**2 * (log(3 * S * A * H / DELTA) + S * np.log(8 * e * (n + 1))) / n,
+        1 + 1 / H,
+        lambda m: H,
+    ),
+}
+
+
+@pytest.mark.parametrize(("name", "scale", "branching"), [("rf_ucrl", 0.4, 2), ("rf_express", 1e-3, None)])
+def test_rf_explorers_cap_v_and_act_on_the_uncapped_q(name, scale, branching, float64):
+    mdp, (make, bonus, growth, cap) = problem(branching), BOUNDS[name]
+    capped = []
+    for state, counts in history(make(mdp, scale), 100):
+        n, values = np.maximum(counts.sum(-1), 1), np.zeros(S)
+        estimate = np.where(counts.any(-1, keepdims=True), counts / n[..., None], 1 / S)
+        for m in range(1, H + 1):
+            q = scale * bonus(n, m) + growth * estimate @ values
+            values = np.minimum(q.max(1), cap(m))
+            capped.extend(q.max(1) > cap(m))
+            assert_array_equal(state.policy[H - m], oracles.greedy(q))
+        assert state.value == pytest.approx(values @ mdp.initial)
+    assert 0 < np.mean(capped) < 1
+
+
+@pytest.mark.parametrize(("method", "pairs"), [(ju.explore.rf_ucrl, 47), (ju.explore.rf_express, 55)])
+def test_rf_explorers_spread_over_the_double_chain_with_their_own_constants(method, pairs):
+    explorer = method(ju.envs.double_chain(), 0.1, mixture=False)
+    result = quiet_sweep(lambda: explorer, seeds=16, steps=1000, record=[0], states=True)
+    tried = (ju.final_states(result).counts.visits > 0).sum((1, 2))
+    assert abs(tried.mean() - pairs) <= 2 * tried.std()  # A separate port of the same rules tried so many.
 
 
 def test_multi_objective_follows_its_formula(float64):
@@ -193,7 +228,7 @@ def test_azars_constants_are_optimistic(bonus):
             record=[0],
             states=True,
         )
-        q = ju.final_states(result).upper.swapaxes(-1, -2)  # It only ever falls, so the last is the least.
+        q = ju.final_states(result).q  # It only ever falls, so the last is the least.
         assert (q < 2).any((1, 2, 3)).all()
         return (q >= np.asarray(ju.dp.solve(mdp).q) - 1e-6).all((1, 2, 3)).mean()
 
@@ -206,7 +241,7 @@ def test_exploration_never_reads_the_reward():
     first, second = (
         ju.run(ju.explore.ucb_clip(m, 0.3), KEY, 300)[0] for m in (mdp, mdp.replace(reward=5 - 9 * mdp.reward))
     )
-    assert_array_equal(first.counts.tallies, second.counts.tallies)
+    assert_array_equal(first.counts.transitions, second.counts.transitions)
 
 
 def test_sparse_storage_gives_the_learner_nothing():

@@ -147,7 +147,7 @@ def test_swept_noise_keeps_a_kernel_sparse():
     result = quiet_sweep(
         lambda slip: ju.explore.uniform(ju.envs.chain(30, 2, slip)), {"slip": [0.0, 0.3]}, steps=1, states=True
     )
-    assert result["state.counts.tallies"].shape[2:] == (2, 2 * 30)
+    assert result["state.counts.transitions"].shape[2:] == (30, 2, 2)
 
 
 def test_metrics_that_only_some_points_have_and_keys_in_the_state():

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxudrl._backends.cpu.forms import FEW_CHOICES, jaxudrl_by_layout as by_layout, select
-from jaxudrl._ops.arrays import entry, inner, inner_rows, keep_positive, largest, lookup, stored, total
+from jaxudrl._ops.arrays import entry, inner, inner_rows, keep_positive, largest, lookup, stored
 from jaxudrl._ops.kernel import Kernel
 from jaxudrl._tracing.target import on
 
@@ -85,17 +85,6 @@ def gaps(values: Array, q: Array, magnitude: Array) -> Array:
     """`V - Q`, exactly zero where it is within rounding of sums as large as `magnitude`."""
     gap = values[:, None] - q
     return jnp.where(gap <= rounding(q.dtype, len(q)) * magnitude[:, None], 0, gap)
-
-
-@partial(jax.jit, static_argnames="horizon")
-def optimal(kernel: Kernel, reward: Array, horizon: int) -> tuple[Array, Array, Array]:
-    """V*, Q* and the gaps between them, for a `[1 or H, A, S]` reward."""
-    final = jnp.zeros(kernel.n_states, reward.dtype)
-    values, q = backward(kernel, final, horizon, reward)
-    # Rewards of both signs cancel, so V* itself would understate the rounding error.
-    best = q == values[:, None]
-    magnitude, _ = backward(kernel, final, horizon, abs(reward), best / total(best.astype(q.dtype), 1)[:, None])
-    return values, q, gaps(values, q, magnitude)
 
 
 def _shortfall_on_cpu(kernel: Kernel, by_row: Array | None, initial: Array, gaps: Array, actions: Array) -> Array:

@@ -1,26 +1,41 @@
 """The best action of each state."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxudrl._backends.cpu.forms import SHORT_AXIS
 from jaxudrl._ops.arrays import largest, stored, total
+from jaxudrl._ops.keys import uniform
+from jaxudrl._ops.wide import Number, Wide, best_and_gaps, rounded
 from jaxudrl._tracing.target import on
 
 
 @jax.jit
-def greedy(q: Array, noise: Array | None) -> tuple[Array, Array]:
+def greedy(q: Number, noise: Array | None) -> tuple[Any, Array]:
     """Each state's best value and action, from `[A, S]` values. Those that differ only by rounding are tied.
 
     Ties go to the first action, or to the one that `[S]` uniform `noise` selects.
     """
-    best = stored(largest(q))
-    tied = q >= best - 4 * jnp.finfo(q.dtype).eps * abs(best)
+    eps = float(jnp.finfo(rounded(q).dtype).eps)
+    best: Any
+    if isinstance(q, Wide):
+        best, gaps = best_and_gaps(q)
+        tied = gaps <= 8 * eps**2 * abs(best.high)
+    else:
+        best = stored(largest(q))
+        tied = q >= best - 4 * eps * abs(best)
     if noise is not None:
         rank = jnp.cumsum(tied, 0, dtype=jnp.int32)
-        tied &= rank > (noise * total(tied.astype(q.dtype))).astype(jnp.int32)
+        tied &= rank > (noise * total(tied.astype(noise.dtype))).astype(jnp.int32)
     return best, first_true(tied)
+
+
+def first_actions(key: Array | None, shape: tuple[int, ...], actions: int, dtype: Any) -> Array:
+    """What `greedy` gives when all actions are tied: the first, or with a key a random one."""
+    return jnp.zeros(shape, jnp.int32) if key is None else (uniform(key, shape, dtype) * actions).astype(jnp.int32)
 
 
 def _first_true_by_selects(marks: Array) -> Array:

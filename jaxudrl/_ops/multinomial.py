@@ -4,6 +4,8 @@
 for large counts. Here everything is relative to the mode.
 """
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -41,7 +43,7 @@ def _log_factorial_step(start: Array, distance: Array) -> Array:
     return (end - 0.5) * jnp.log1p(distance / start) + tail(end) - tail(start)
 
 
-def _by_rejection(key: Array, trials: Array, p: Array, wanted: Array) -> Array:
+def _by_rejection(key: Array, trials: Array, p: Array, wanted: Array, any_length: bool) -> Array:
     """Transformed rejection (Hörmann 1993, BTRS), for `p <= 1/2` and a mean of at least ten."""
     mode = jnp.floor((trials + 1) * p)
     spread = jnp.sqrt(trials * p * (1 - p))
@@ -53,7 +55,8 @@ def _by_rejection(key: Array, trials: Array, p: Array, wanted: Array) -> Array:
 
     def attempt(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         number, offset, pending = carry
-        u, v = uniform(fold_in(key, number), (2, *p.shape), p.dtype)
+        shape, axis = ((*p.shape, 2), -1) if any_length else ((2, *p.shape), 0)
+        u, v = jnp.unstack(uniform(fold_in(key, number), shape, p.dtype), axis=axis)
         edge = 0.5 - abs(u - 0.5)
         distance = jnp.floor((2 * a / edge + b) * (u - 0.5) + centre)
         log_ratio = (
@@ -69,8 +72,8 @@ def _by_rejection(key: Array, trials: Array, p: Array, wanted: Array) -> Array:
     return mode.astype(jnp.int32) + offset.astype(jnp.int32)
 
 
-@jax.jit
-def binomial(key: Array, trials: Array, success: Array, failure: Array) -> Array:
+@partial(jax.jit, static_argnames="any_length")
+def binomial(key: Array, trials: Array, success: Array, failure: Array, any_length: bool = False) -> Array:
     """Successes in int32 `trials`, at odds `success : failure`. All three have the same shape."""
     success, failure = lax.stop_gradient((success, failure))
     p = ratio(jnp.minimum(success, failure), success + failure)
@@ -78,15 +81,18 @@ def binomial(key: Array, trials: Array, success: Array, failure: Array) -> Array
     large = n * p >= _SMALL_MEAN
     rare = jnp.where(
         large,
-        _by_rejection(fold_in(key, 0), n, p, large),
+        _by_rejection(fold_in(key, 0), n, p, large, any_length),
         _by_inversion(uniform(fold_in(key, 1), p.shape, p.dtype), n, p),
     )
     return jnp.where(success <= failure, rare, trials - rare)
 
 
-@jax.jit
-def multinomial(key: Array, trials: Array | int, weights: Array) -> Array:
-    """Share `trials` among the outcomes on the first axis of `weights`, in proportion to them."""
+@partial(jax.jit, static_argnames="any_length")
+def multinomial(key: Array, trials: Array | int, weights: Array, any_length: bool = False) -> Array:
+    """Share `trials` among the outcomes on the first axis of `weights`, in proportion to them.
+
+    With `any_length`, further outcomes of weight zero at the end change no draw.
+    """
     outcomes, *batch = weights.shape
     depth = (outcomes - 1).bit_length()
     nodes = 1 << depth
@@ -105,7 +111,7 @@ def multinomial(key: Array, trials: Array | int, weights: Array) -> Array:
     def divide(counts: Array, inputs: tuple[Array, Array]) -> tuple[Array, None]:
         number, pairs = inputs
         parents = counts[: nodes // 2]
-        left = binomial(fold_in(key, number), parents, pairs[:, 0], pairs[:, 1])
+        left = binomial(fold_in(key, number), parents, pairs[:, 0], pairs[:, 1], any_length)
         return jnp.stack([left, parents - left], 1).reshape(counts.shape), None
 
     return lax.scan(divide, counts, (jnp.arange(depth), jnp.stack(splits)), reverse=True)[0][:outcomes]

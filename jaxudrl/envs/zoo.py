@@ -48,11 +48,8 @@ def two_state(alpha: Real) -> MDP:
 
 def bandit(outcomes: Table) -> MDP:
     """Arm `a` leads to state `o` with probability `outcomes[a, o]`, from any state; H = 1."""
-    table = checks.numbers("outcomes", outcomes)
-    if table.ndim != 2:
-        raise ValueError(f"outcomes has shape {list(table.shape)}; it must be [arms, outcomes].")
-    checks.problem_size(*table.shape[::-1])
-    arms = checks.numbers("outcomes", checks.distributions("outcomes", table))
+    arms = checks.numbers("outcomes", checks.arms(outcomes))
+    checks.problem_size(*arms.shape[::-1])
     return MDP(checks.namespace(arms).broadcast_to(arms, (arms.shape[1], *arms.shape)), horizon=1)
 
 

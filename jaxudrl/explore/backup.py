@@ -1,107 +1,104 @@
-"""The one optimistic backward pass behind every exploration and planning method.
+"""The backward passes behind every exploration and planning method.
 
-Q_h = min(ceiling, reward + bonus + Phat V_{h+1}),  and Q_h = ceiling where nothing was seen.
+They work on a learner's estimate Phat of the kernel, and on rewards in [0, 1]. `induction` runs a
+rule for Q from the last step to the first, with `V_h = max_a Q_h`. Tables over pairs are `[A, S]`.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
+from jax.tree_util import Partial
 
 from jaxudrl import _checks as checks
-from jaxudrl._ops.arrays import stored_flat
-from jaxudrl._ops.bellman import at_step, put_step
-from jaxudrl._ops.greedy import greedy
-from jaxudrl._ops.keys import uniform
-from jaxudrl.bonuses import Bonus, DependsOnStep, Evidence
-from jaxudrl.explore.counts import Counts
+from jaxudrl._ops.bellman import at_step
+from jaxudrl._ops.counts import Estimate
+from jaxudrl._ops.induction import Greedy, Step, induction, once_if_possible
+from jaxudrl._ops.rewards import UnitReward
+from jaxudrl._ops.wide import minimum
+from jaxudrl.bonuses import Bonus, Evidence
 
 
-class Backup(NamedTuple):
-    actions: Array  # [H, S]: greedy.
-    values: Array  # [S]: those of the first step.
-    q: Array | None  # [H, A, S], if the ceiling was a table.
-
-    def fault(self) -> Array:
-        """Zero, or NaN if a bonus was NaN. The actions are then arbitrary, and their error must say so."""
-        return 0 * self.values.sum()
-
-
-def backup(
-    counts: Counts,
-    dtype: Any,
+def optimistic(
+    estimate: Estimate,
+    reward: UnitReward | None,
     bonus: Bonus | None,
-    reward: Array | None = None,
     *,
-    ceiling: Array | float | None = None,
+    ceiling: Any = None,
+    growth: Any = 1.0,
     final: Array | None = None,
-    growth: float = 1.0,
     tie_key: Array | None = None,
-) -> Backup:
-    """Optimistic backward induction on the counts.
+) -> Greedy:
+    """The backup of UCBVI and UCB-Clip (Wu, Braverman and Yang's slides, Algorithm 2).
 
-    Args:
-        counts: the data.
-        dtype: of the values.
-        bonus: added to every Q; None for none.
-        reward: `[1 or H, A, S]` in [0, 1]; None for zero.
-        ceiling: a number, by default H, or an `[H, A, S]` table, such as the previous Q.
-        final: the `[S]` values after the last step; None for zero.
-        growth: multiplies the next values.
-        tie_key: breaks ties at random. Without it they go to the first action.
+        Q_h = min(ceiling, r_h + bonus + growth * Phat V_{h+1}),  and Q_h = ceiling for an untried pair.
+
+    The ceiling is H, another number, or an `[H, A, S]` table such as the previous episode's Q.
+    `final` and `tie_key` are those of `induction`.
     """
-    H, S = counts.arrivals.shape
-    kernel = counts.kernel()
-    visits = jnp.maximum(counts.visits, 1).astype(dtype)
-    share = stored_flat(growth / visits)  # Scaling after the product means that Phat is never formed.
-    noise = None if tie_key is None else uniform(tie_key, (H, S), dtype)
+    bonus_at = _bonus_by_step(bonus, estimate, if_untried=jnp.inf)
 
-    def bonus_given(following: tuple[Array, Array] | None) -> Array:
-        size = jnp.zeros(()) if bonus is None else _checked(bonus(Evidence(visits.T, H, kernel, following)), visits.T)
-        return jnp.where(counts.visits > 0, size.T.astype(dtype), jnp.inf)
+    def q(step: Step) -> Any:
+        return minimum(step.reward + bonus_at(step) + growth * estimate.expect(step.next_values), step.ceiling)
 
-    try:
-        same_at_every_step = bonus_given(None)
-    except DependsOnStep:
-        same_at_every_step = None
-    if same_at_every_step is not None and reward is not None and len(reward) == 1:
-        same_at_every_step, reward = same_at_every_step + reward[0], None
-    if same_at_every_step is not None:
-        same_at_every_step = stored_flat(same_at_every_step)
+    ceiling = float(estimate.horizon) if ceiling is None else ceiling
+    return induction(q, estimate, reward, ceiling=ceiling, final=final, tie_key=tie_key)
 
-    def back(step: Array | int, actions: Array, values: Array | None, table: Array | None) -> Backup:
-        q = same_at_every_step
-        if q is None:
-            q = bonus_given((jnp.zeros(S, dtype) if values is None else values, at_step(counts.arrivals, step)))
-        if reward is not None:
-            q += at_step(reward, step)
-        if values is not None:
-            q += share * kernel.expect(values)
-        q = stored_flat(jnp.minimum(q, (H if ceiling is None else ceiling) if table is None else at_step(table, step)))
-        best, rule = greedy(q, None if noise is None else at_step(noise, step))
-        table = None if table is None else put_step(table, q, step)
-        return Backup(put_step(actions, rule, step), best, table)
 
-    # The last step is taken apart: with no next values it needs no product.
-    table = ceiling if isinstance(ceiling, Array) and ceiling.ndim else None
-    last = back(H - 1, jnp.zeros((H, S), jnp.int32), final, table)
-    return lax.scan(lambda after, step: (back(step, *after), None), last, jnp.arange(H - 1), reverse=True)[0]
+def rf_ucrl_bound(bonus: Bonus, estimate: Estimate, tie_key: Array | None) -> Greedy:
+    """RF-UCRL's bound on the estimation error. With m steps left, this one included:
+
+    Q_h = (m / H) bonus + Phat V_{h+1},  V_h = min(2 m, max_a Q_h)
+    """
+    H, bonus_at = estimate.horizon, _bonus_by_step(bonus, estimate)
+
+    def steps_left(h: Array) -> Array:
+        return jnp.asarray(H - h, estimate.dtype)
+
+    def q(step: Step) -> Array:
+        return steps_left(step.h) / H * bonus_at(step) + _expect_or_uniform(estimate, step.next_values)
+
+    return induction(q, estimate, value_cap=lambda h: 2 * steps_left(h), tie_key=tie_key)
+
+
+def rf_express_bound(bonus: Bonus, estimate: Estimate, tie_key: Array | None) -> Greedy:
+    """RF-Express's W:
+
+    Q_h = bonus + (1 + 1 / H) Phat V_{h+1},  V_h = min(H, max_a Q_h)
+    """
+    H, bonus_at = estimate.horizon, _bonus_by_step(bonus, estimate)
+
+    def q(step: Step) -> Array:
+        return bonus_at(step) + (1 + 1 / H) * _expect_or_uniform(estimate, step.next_values)
+
+    return induction(q, estimate, value_cap=lambda _: H, tie_key=tie_key)
+
+
+def _expect_or_uniform(estimate: Estimate, values: Array) -> Array:
+    """`Phat V`, where an untried pair leads to every state alike."""
+    return jnp.where(estimate.tried, estimate.expect(values), values.mean())
+
+
+def _bonus_by_step(bonus: Bonus | None, estimate: Estimate, if_untried: float | None = None) -> Callable[[Step], Array]:
+    """A user's bonus as a function of the step. An untried pair gets `if_untried`, or else counts as tried once."""
+    visits = jnp.maximum(estimate.visits, 1).astype(estimate.dtype).T
+
+    def size(h: Array, next_values: Array) -> Array:
+        next_visits = at_step(estimate.arrivals, h).astype(estimate.dtype)
+        seen = Evidence(visits, estimate.horizon, next_values, next_visits, Partial(_expect_by_state, estimate))
+        found = _checked(0.0 if bonus is None else bonus(seen), visits).T
+        return found if if_untried is None else jnp.where(estimate.tried, found, if_untried)
+
+    return once_if_possible(size, estimate)
+
+
+def _expect_by_state(estimate: Estimate, values: Array) -> Array:
+    return estimate.expect(values).T
 
 
 def _checked(size: Any, visits: Array) -> Array:
     size = checks.numbers("A bonus's result", size)
     if size.ndim:
         checks.shape("A bonus's result, unless it is one number,", size, SA=visits.shape)
-    return jnp.asarray(size)
-
-
-def require_bonus(name: str, bonus: Any) -> Bonus | None:
-    """Return `bonus` if it is a function or None."""
-    if bonus is not None and not callable(bonus):
-        raise ValueError(f"{name} must be a function, such as ju.bonuses.hoeffding(scale=0.1), not {bonus!r}.")
-    return bonus
-
-
-def random_ties(ties: str) -> bool:
-    """Whether a user's `ties` argument asks for random ties."""
-    return checks.choice("ties", ties, ("first", "random")) == "random"
+    return jnp.asarray(size, visits.dtype)

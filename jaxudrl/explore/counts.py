@@ -1,139 +1,88 @@
-"""What an explorer has seen, and the episodes that add to it."""
+"""What an explorer has seen, in the forms that users hand in and get back."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxudrl import _checks as checks
-from jaxudrl._backends.cpu.forms import VECTOR, whole_vectors
-from jaxudrl._ops.arrays import lookup, tally
-from jaxudrl._ops.draws import draw, move, move_thresholds, thresholds
-from jaxudrl._ops.kernel import Kernel
-from jaxudrl._ops.keys import uniform
-from jaxudrl._tracing.target import target
-from jaxudrl.mdp import MDP, require_mdp
+from jaxudrl._ops.counts import Counts
+from jaxudrl.mdp import MDP
 
 
-class Path(NamedTuple):
-    """One episode."""
+class History(NamedTuple):
+    """The episodes in order. Rows of episodes that have not been played hold -1."""
 
-    entries: Array  # [H] flat indices into `Counts.tallies`.
-    states: Array  # [H] the states that they led to.
-
-
-class Counts(NamedTuple):
-    """Transitions seen so far, pooled over steps. `ju.explore.transition_counts` gives `[S, A, S']`.
-
-    The table of successors is storage only: nothing is inferred from which slots exist.
-    """
-
-    tallies: Array  # [K, A * S and more] int32, in the slots of the true kernel. See `as_tallies`.
-    visits: Array  # [A, S] int32
-    arrivals: Array  # [H, S] int32: how often each step has led to each state.
-    successors: Array | None = None
-
-    def kernel(self) -> Kernel:
-        weights = self.tallies[:, : self.visits.size].reshape(-1, *self.visits.shape)
-        return Kernel(weights, self.successors, padded=self.tallies if self.successors is None else None)
-
-    @jax.jit
-    def add(self, path: Path, times: Array | int = 1) -> "Counts":
-        H, S = self.arrivals.shape
-        amount = jnp.asarray(times, jnp.int32)
-        return self._replace(
-            tallies=tally(self.tallies, path.entries, amount),
-            visits=tally(self.visits, lax.rem(path.entries, jnp.int32(self.tallies.shape[1])), amount),
-            arrivals=tally(self.arrivals, jnp.arange(H, dtype=jnp.int32) * S + path.states, amount),
-        )
-
-
-class World(NamedTuple):
-    """The true MDP, ready to be played. It holds no reward."""
-
-    kernel: Kernel
-    by_row: Array | None  # The kernel's.
-    initial: Array  # [S]
-    moves: Array  # Thresholds of the next state,
-    first_states: Array  # and of the first.
+    states: Array  # [episodes, H + 1]
+    actions: Array  # [episodes, H]
 
     @staticmethod
-    def of(mdp: MDP) -> "World":
-        # Dense counts are read so fast that a table of successors pays only for sparser rows than usual.
-        return World.on(Kernel.of(require_mdp(mdp).transition, one_in=3), mdp.initial)
+    def empty(episodes: int, horizon: int) -> "History":
+        return History(*(jnp.full((episodes, steps), -1, jnp.int32) for steps in (horizon + 1, horizon)))
 
-    @staticmethod
-    def on(kernel: Kernel, initial: Array) -> "World":
-        return World(kernel, kernel.by_row(), initial, move_thresholds(kernel), thresholds(initial))
+    def record(self, number: Array, episode: Any, played: Any) -> "History":
+        """With an episode in its row, if it was played."""
 
-    def no_counts(self, horizon: int) -> Counts:
-        K, A, S = self.kernel.weights.shape
-        width = _width(A * S, self.kernel.successors)
-        tables = (jnp.zeros(shape, jnp.int32) for shape in [(K, width), (A, S), (horizon, S)])
-        return Counts(*tables, self.kernel.successors)  # type: ignore[call-arg]
+        def put(log: Array, row: Array) -> Array:
+            return lax.dynamic_update_index_in_dim(log, jnp.where(played, row, -1), number, 0)
 
-    @jax.jit
-    def play(self, key: Array, actions: Array) -> Path:
-        """One episode of the `[H, S]` actions."""
-        _, A, S = self.kernel.weights.shape
-        width = _width(A * S, self.kernel.successors)
-        noise = uniform(key, (len(actions) + 1,), self.initial.dtype)
-
-        def act(state: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
-            offset, for_move = inputs
-            action = lookup(actions, offset + state)
-            slot, after = move(self.kernel, self.moves, state, action, for_move)
-            return after, slot * width + action * S + state
-
-        offsets = jnp.arange(len(actions), dtype=jnp.int32) * S
-        last, entries = lax.scan(act, draw(self.first_states, 0, noise[0]), (offsets, noise[1:]))
-        return Path(entries, jnp.append(lax.rem(lax.rem(entries[1:], jnp.int32(width)), jnp.int32(S)), last))
-
-
-def _width(pairs: int, successors: Array | None) -> int:
-    return whole_vectors(pairs) if successors is None and pairs > VECTOR and target() == "cpu" else pairs
-
-
-def as_tallies(table: Array, successors: Array | None) -> Array:
-    """`[..., K, A, S]` counts with their pairs on one axis. Zeros pad a dense table's rows to whole vectors."""
-    flat = table.reshape(*table.shape[:-2], -1)
-    spare = _width(flat.shape[-1], successors) - flat.shape[-1]
-    return jnp.pad(flat, [(0, 0)] * (flat.ndim - 1) + [(0, spare)])
-
-
-def max_episodes(horizon: int) -> int:
-    """The most episodes after which no int32 count can have overflowed."""
-    return checks.MAX_COUNT // horizon
-
-
-def as_counts(counts: Any) -> Counts:
-    """`Counts` from a state's `counts`, also as `ju.final_states` rebuilds them."""
-    fields = (counts.tallies, counts.visits, counts.arrivals, getattr(counts, "successors", None))
-    return Counts(*jax.tree.map(jnp.asarray, fields))
-
-
-def from_table(mdp: MDP, table: Any) -> Counts:
-    """`Counts` from a user's `[..., S, A, S']` numbers of transitions."""
-    S, A = mdp.n_states, mdp.n_actions
-    table = checks.indices("counts", table, checks.MAX_COUNT, "counts")
-    batch = table.shape[:-3]
-    checks.shape("counts", table, SAS=(*batch, S, A, S))
-    checks.entries(
-        "The sum of counts", sums := table.sum(-1, dtype=float), sums <= checks.MAX_COUNT, "that overflows an int32"
-    )
-    table = jnp.swapaxes(table, -1, -3)
-    arrivals = jnp.zeros((*batch, mdp.horizon, S), jnp.int32)
-    return Counts(as_tallies(table, None), table.sum(-3, dtype=jnp.int32), arrivals)
+        return History(put(self.states, episode.states), put(self.actions, episode.actions))
 
 
 def transition_counts(counts: Any) -> Array:
-    """An explorer's `state.counts` as `[..., S, A, S']` integers, for one run or a batch."""
-    counts = as_counts(counts)
+    """An explorer's `state.counts` as `[..., S, A, S']` integers, for one run or a batch.
 
-    def dense(one_run: Counts) -> Array:
-        return one_run.kernel().dense()
-
+    Example:
+        ```python
+        state, _ = ju.run(ju.explore.uniform(ju.envs.chain(4, horizon=5)), jax.random.key(0), steps=100)
+        print(ju.explore.transition_counts(state.counts).sum())  # 500
+        ```
+    """
+    counts = _as_counts(getattr(counts, "counts", counts))
+    dense: Callable[[Counts], Array] = Counts.dense
     for _ in counts.visits.shape[:-2]:
         dense = jax.vmap(dense)
     return dense(counts)
+
+
+def checked_counts(mdp: MDP, counts: Any) -> tuple[Counts, bool, Any]:
+    """`Counts` from a state, its `counts`, or `[..., S, A, S']` integers.
+
+    With them come whether they are known to list all states in order, and whether traced ones are valid.
+    """
+    counts = getattr(counts, "counts", counts)
+    if not hasattr(counts, "transitions"):
+        return _from_table(mdp, counts)
+    seen, listed = _as_counts(counts), counts.successors
+    sizes = (*seen.visits.shape[-2:], seen.arrivals.shape[-2])
+    if sizes != (mdp.n_states, mdp.n_actions, mdp.horizon):
+        raise ValueError(f"These counts are of an MDP with (S, A, H) = {sizes}, not of {mdp!r}.")
+    complete = listed.shape[-1] == mdp.n_states and not checks.is_traced(listed)
+    return seen, complete and bool((np.asarray(listed) == np.arange(mdp.n_states)).all()), True
+
+
+def _as_counts(counts: Any) -> Counts:
+    """Also from what `ju.final_states` rebuilds."""
+    if not all(hasattr(counts, field) for field in Counts._fields):
+        raise ValueError(f"Expected an explorer's state.counts, not a {type(counts).__name__}.")
+    tables = [getattr(counts, field) for field in Counts._fields]
+    if not checks.is_traced(tables) and np.isnan(counts.visits).any():
+        raise ValueError("These counts include unfinished runs. Finish the sweep, or select those that are done.")
+    return Counts(*(jnp.asarray(table, None if table.dtype.kind == "i" else jnp.int32) for table in tables))
+
+
+def _from_table(mdp: MDP, table: Any) -> tuple[Counts, bool, Any]:
+    S, A, given = mdp.n_states, mdp.n_actions, checks.numbers("counts", table)
+    table, batch = checks.indices("counts", given, checks.MAX_COUNT, "counts"), given.shape[:-3]
+    checks.shape("counts", table, SAS=(*batch, S, A, S))
+    sums = table.sum(-1, dtype=float)
+    checks.entries("The sum of counts", sums, sums <= checks.MAX_COUNT, "that overflows an int32")
+    valid: Any = True
+    if checks.is_traced(table):
+        valid = ((table == given) & (table >= 0)).all() & (sums <= checks.MAX_COUNT).all()
+    listed = jnp.broadcast_to(jnp.arange(S, dtype=jnp.int16), table.shape)
+    arrivals = jnp.zeros((*batch, mdp.horizon, S), jnp.int32)
+    return Counts(jnp.asarray(table), listed, jnp.sum(table, -1, jnp.int32), arrivals), True, valid

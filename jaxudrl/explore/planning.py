@@ -1,6 +1,5 @@
 """Planning after exploration: for rewards chosen later, and for every command of a task."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,19 +8,27 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxudrl import _checks as checks, bonuses
-from jaxudrl._backends.cpu import compiler
+from jaxudrl._checks import Real
 from jaxudrl._ops.arrays import RunningSum, for_each
 from jaxudrl._ops.command_model import CommandModel
-from jaxudrl._ops.kernel import Kernel
+from jaxudrl._ops.counts import Counts, Seen
+from jaxudrl._ops.runs import for_each_run
 from jaxudrl.algorithm import Algorithm, Metrics
 from jaxudrl.bonuses import Bonus
 from jaxudrl.commands import CommandExtension, model_of, require_task
-from jaxudrl.explore.backup import backup, require_bonus
-from jaxudrl.explore.counts import Counts, Path, World, as_counts, from_table
-from jaxudrl.explore.targets import Target, checked_rewards
+from jaxudrl.explore.backup import optimistic
+from jaxudrl.explore.counts import History, checked_counts
+from jaxudrl.explore.settings import checked_rewards, require_bonus, settings_of_bonus
+from jaxudrl.explore.targets import Target, world_of
 from jaxudrl.mdp import MDP, Table, require_mdp
 
-_AUTHORS_BONUS = bonuses.hoeffding(log=0.5)
+
+def planning_bonus(scale: Real = 1.0) -> Bonus:
+    """UCB-Clip's, `scale * sqrt(H² / (2 n))`."""
+    return bonuses.hoeffding(scale, log=0.5)
+
+
+_DEFAULT_BONUS = planning_bonus()
 
 
 class Plan(NamedTuple):
@@ -38,11 +45,11 @@ class Mixture(NamedTuple):
     error: Array  # [..., R]
 
 
-def plan(mdp: MDP, counts: Any, rewards: Table | None = None, bonus: Bonus | None = _AUTHORS_BONUS) -> Plan:
+def plan(mdp: MDP, counts: Any, rewards: Table | None = None, bonus: Bonus | None = _DEFAULT_BONUS) -> Plan:
     """Plan on gathered counts for a batch of rewards, in one computation.
 
-    Returns `policy` `[..., R, H, S]` and its exact `error` `[..., R]`, whose largest is the
-    reward-free error of the set.
+    This is the planning phase of Wu, Braverman and Yang's slides. The policy is greedy for
+    `Q_h = min(H, r_h + bonus + Phat V_{h+1})`, with `Q_h = H` for a pair that was never tried.
 
     Args:
         mdp: the true MDP. Only the errors use its kernel.
@@ -50,22 +57,42 @@ def plan(mdp: MDP, counts: Any, rewards: Table | None = None, bonus: Bonus | Non
             seeds of `ju.final_states`, come back in the result.
         rewards: `[R, S, A]` or `[R, H, S, A]`. One `[S, A]` reward, and the default `mdp.reward`, give no R axis.
         bonus: by default UCB-Clip's, `sqrt(H² / (2 n))`. None plans on the plain estimate.
+
+    Returns:
+        `policy` `[..., R, H, S]` and its exact `error` `[..., R]`, whose largest is the reward-free
+        error of the set.
+
+    Example:
+        ```python
+        mdp = ju.envs.chain(4, horizon=5, slip=0.1)
+        state, _ = ju.run(ju.explore.uniform(mdp), jax.random.key(0), steps=500)
+        rewards = np.random.default_rng(0).random((10, 4, 2))
+        print(ju.explore.plan(mdp, state.counts, rewards, bonus=None).error.max())
+        ```
     """
-    seen = _checked_counts(require_mdp(mdp), counts)
+    runs, in_order, valid_counts = checked_counts(require_mdp(mdp), counts)
+    mdp, rewards = _with_rewards(mdp, rewards, bonus)
 
-    def for_one_run(world: World, target: Target, counts: Counts) -> Plan:
-        return Plan(*target.plan(world, counts, require_bonus("bonus", bonus)))
+    def planner() -> Any:
+        world = world_of(mdp)
+        target, valid = Target.of(world, mdp, bonus, rewards), _validity(mdp, rewards, bonus) & valid_counts
 
-    return _for_each_run(for_one_run, mdp, rewards, seen, seen.visits.shape[:-2])
+        def for_one_run(counts: Counts) -> Plan:
+            policy, error = target.plan(world, Seen.of(counts, in_order).estimate(mdp.dtype), bonus)
+            return Plan(policy if valid is True else jnp.where(valid, policy, -1), checks.voided(error, valid))
+
+        return for_one_run
+
+    return for_each_run(planner, runs, runs.visits.shape[:-2])
 
 
 def plan_mixture(
-    mdp: MDP, state: Any, rewards: Table | None = None, bonus: Bonus | None = _AUTHORS_BONUS, *, policies: bool = False
+    mdp: MDP, state: Any, rewards: Table | None = None, bonus: Bonus | None = _DEFAULT_BONUS, *, policies: bool = False
 ) -> Mixture:
     """The mixture policy for rewards chosen after exploring, from the logged episodes.
 
-    Returns its exact `error` `[..., R]`, and if asked for, its `policies` `[..., R, history, H, S]`:
-    those planned after each episode, and -1 for episodes that were not played.
+    It draws one of `plan(counts after k episodes)` for k from 1 to K uniformly, so its error is the
+    mean of theirs. This is the policy of UCB-Clip's theorem (Wu, Braverman and Yang).
 
     Args:
         mdp: the true MDP.
@@ -73,97 +100,119 @@ def plan_mixture(
         rewards: as in `plan`.
         bonus: as in `plan`.
         policies: whether to return the mixture's members too.
+
+    Returns:
+        Its exact `error` `[..., R]`, and if asked for, its `policies` `[..., R, history, H, S]`:
+        those planned after each episode, and -1 for episodes that were not played.
+
+    Example:
+        ```python
+        mdp = ju.envs.chain(4, horizon=5, slip=0.1)
+        state, _ = ju.run(ju.explore.uniform(mdp, history=200), jax.random.key(0), steps=200)
+        print(ju.explore.plan_mixture(mdp, state, bonus=None).error)
+        ```
     """
     if getattr(state, "history", None) is None:
         raise ValueError("The mixture needs the episodes in order: pass a state from exploring with history=steps.")
-    seen = _checked_counts(require_mdp(mdp), state.counts)
-    runs = (
-        seen,
-        Path(jnp.asarray(state.history.entries), jnp.asarray(state.history.states)),
-        jnp.asarray(state.episodes),
-    )
+    counts, _, _ = checked_counts(require_mdp(mdp), state.counts)
+    log = History(jnp.asarray(state.history.states, jnp.int32), jnp.asarray(state.history.actions, jnp.int32))
+    (mdp, rewards), policies = _with_rewards(mdp, rewards, bonus), checks.flag("policies", policies)
 
-    def for_one_run(world: World, target: Target, run: tuple[Counts, Path, Array]) -> Mixture:
-        last, history, played = run
+    def planner() -> Any:
+        world = world_of(mdp)
+        target, valid = Target.of(world, mdp, bonus, rewards), _validity(mdp, rewards, bonus)
 
-        def replay(carry: tuple[Counts, RunningSum], inputs: tuple[Path, Array]) -> tuple[Any, Array | None]:
-            (counts, summed), (path, happened) = carry, inputs
-            counts = counts.add(path, happened)
-            actions, error = target.plan(world, counts, require_bonus("bonus", bonus))
-            return (counts, summed.add(error * happened)), jnp.where(happened, actions, -1) if policies else None
+        def for_one_run(run: tuple[Counts, History]) -> Mixture:
+            nothing, log = Seen.before_any(run[0]), run[1]
 
-        empty = jax.tree.map(jnp.zeros_like, last)._replace(successors=last.successors)
-        first = empty, RunningSum.zeros(target.low.shape, mdp.dtype)
-        (_, summed), members = lax.scan(replay, first, (history, jnp.arange(len(history.entries)) < played))
-        error = summed.mean(played, target.first_action_error(world))
-        return Mixture(None if members is None else jnp.moveaxis(members, 0, -3), error)
+            def replay(carry: tuple[Any, RunningSum], episode: History) -> tuple[Any, Array | None]:
+                (tally, summed), played = carry, episode.actions[0] >= 0
+                seen = nothing._replace(tally=tally).add(episode.states, episode.actions, played)
+                policy, error = target.plan(world, seen.estimate(mdp.dtype), bonus)
+                member = jnp.where(played & valid, policy, -1) if policies else None
+                return (seen.tally, summed.add(error * played)), member
 
-    return _for_each_run(for_one_run, mdp, rewards, runs, seen.visits.shape[:-2])
+            first_error = target.error_without_data(world)
+            (_, summed), members = lax.scan(
+                replay, (nothing.tally, RunningSum.zeros(first_error.shape, mdp.dtype)), log
+            )
+            error = summed.mean((log.actions[:, 0] >= 0).sum(), first_error)
+            return Mixture(None if members is None else jnp.moveaxis(members, 0, -3), checks.voided(error, valid))
+
+        return for_one_run
+
+    return for_each_run(planner, (counts, log), counts.visits.shape[:-2])
 
 
 def plan_commands(task: CommandExtension, counts: Any) -> Array:
     """The policy `[H, G, S, A]` that is best for every command on the estimated kernel.
 
-    There is no bonus. A pair that was never tried counts as sure to succeed.
+    For each goal it is greedy for `Q_h = Phat V_{h+1}`, where the last V is 1 in the states that
+    fulfil the goal. There is no bonus. A pair that was never tried counts as sure to succeed.
+
+    Args:
+        task: its goals and horizon are used, not its kernel.
+        counts: as in `plan`.
+
+    Example:
+        ```python
+        task = ju.CommandExtension(ju.envs.two_state(0.6))
+        state, _ = ju.run(ju.explore.uniform(task.mdp), jax.random.key(0), steps=1000)
+        print(task.metrics(ju.explore.plan_commands(task, state.counts))["objective"])  # 0.6
+        ```
     """
-    seen, model = _checked_counts(require_task(task).mdp, counts), model_of(task)
-    return compiler.call(lambda: _map_leading(lambda one: _command_policy(model, one), seen, seen.visits.shape[:-2]))
+    (runs, in_order, valid), model = checked_counts(require_task(task).mdp, counts), model_of(task)
+    policy = for_each_run(lambda: lambda run: _command_policy(model, run, in_order), runs, runs.visits.shape[:-2])
+    return checks.voided(policy, valid & checks.validity(task))
 
 
 def then_plan(task: CommandExtension, explorer: Algorithm) -> Algorithm:
     """Explore `task.mdp` without rewards, then plan for every command: a rival to eUDRL.
 
     The steps and the state are the explorer's. The metrics are eUDRL's, of `plan_commands` on the
-    counts so far. An episode takes H environment steps. Build the explorer with `mixture=False`,
-    which spares it the planning for `mdp.reward`.
+    counts so far. An episode takes H environment steps.
+
+    Args:
+        task: the commands to plan for.
+        explorer: one for `task.mdp`. Build it with `mixture=False`, which spares it the planning
+            for `mdp.reward`.
+
+    Example:
+        ```python
+        task = ju.CommandExtension(ju.envs.two_state(0.6))
+        method = ju.explore.then_plan(task, ju.explore.minimax(task.mdp, mixture=False))
+        print(ju.run(method, jax.random.key(0), steps=1000, record=[1000])[1]["objective"])  # 0.6
+        ```
     """
     model = model_of(task)
-    optimum = model.optimum()
+    optimum, valid = model.optimum(), checks.validity(task)
 
     def metrics(state: Any) -> Metrics:
         if not hasattr(state, "counts"):
             raise ValueError("then_plan needs an explorer whose state has counts, such as ju.explore.ucb_clip.")
-        return model.metrics(optimum, _command_policy(model, _checked_counts(task.mdp, state.counts)))
+        counts, in_order, valid_counts = checked_counts(task.mdp, state.counts)
+        found = model.metrics(optimum, _command_policy(model, counts, in_order))
+        return checks.voided(found, valid & valid_counts & checks.validity(state))
 
     return replace(explorer, metrics=metrics)
 
 
-def _command_policy(model: CommandModel, counts: Counts) -> Array:
+def _command_policy(model: CommandModel, counts: Counts, in_order: bool) -> Array:
     dtype = model.start.dtype
-    actions = for_each(lambda goal: backup(counts, dtype, None, ceiling=1.0, final=goal).actions, model.fulfils().T)
-    return jax.nn.one_hot(actions.swapaxes(0, 1)[::-1], model.kernel.n_actions, dtype=dtype)
+    estimate = Seen.of(counts, in_order).estimate(dtype)
+    actions = for_each(
+        lambda goal: optimistic(estimate, None, None, ceiling=1.0, final=goal).actions, model.fulfils().T
+    )
+    return jax.nn.one_hot(actions.swapaxes(0, 1)[::-1], counts.visits.shape[1], dtype=dtype)
 
 
-def _checked_counts(mdp: MDP, counts: Any) -> Counts:
-    counts = getattr(counts, "counts", counts)
-    seen = as_counts(counts) if hasattr(counts, "tallies") else from_table(mdp, counts)
-    sizes = (*seen.visits.shape[:-3:-1], seen.arrivals.shape[-2])
-    if sizes != (mdp.n_states, mdp.n_actions, mdp.horizon):
-        raise ValueError(f"These counts are of an MDP with (S, A, H) = {sizes}, not of {mdp!r}.")
-    return seen
-
-
-def _for_each_run(
-    function: Callable[..., Any], mdp: MDP, rewards: Table | None, runs: Any, batch: tuple[int, ...]
-) -> Any:
-    kernel = Kernel.of(mdp.transition)
+def _with_rewards(mdp: MDP, rewards: Table | None, bonus: Bonus | None) -> tuple[MDP, Array | None]:
+    """A batch of rewards, checked. A single one goes into the MDP instead."""
+    require_bonus("bonus", bonus)
     if rewards is not None and checks.numbers("rewards", rewards).ndim == 2:
-        mdp, rewards = mdp.replace(reward=rewards), None
-    table = None if rewards is None else checked_rewards(mdp, rewards)
-
-    def compute() -> Any:
-        world = World.on(kernel, mdp.initial)
-        target = (
-            Target.of(world, mdp.reward, mdp.horizon) if table is None else Target.of_each(world, table, mdp.horizon)
-        )
-        return _map_leading(lambda run: function(world, target, run), runs, batch)
-
-    return compiler.call(compute)
+        return mdp.replace(reward=rewards), None
+    return mdp, None if rewards is None else checked_rewards(mdp, rewards)
 
 
-def _map_leading(function: Callable[[Any], Any], runs: Any, batch: tuple[int, ...]) -> Any:
-    """Apply a function of one run over any leading axes, one run at a time to bound memory."""
-    if not batch:
-        return function(runs)
-    results = lax.map(function, jax.tree.map(lambda x: x.reshape(-1, *x.shape[len(batch) :]), runs))
-    return jax.tree.map(lambda x: x.reshape(*batch, *x.shape[1:]), results)
+def _validity(mdp: MDP, rewards: Array | None, bonus: Bonus | None) -> Any:
+    return checks.validity(mdp, rewards, settings_of_bonus(bonus, mdp))

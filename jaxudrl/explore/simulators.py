@@ -1,102 +1,105 @@
 """Methods that may query any state and action directly, and so need not explore."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
 from jaxudrl import _checks as checks
-from jaxudrl._ops import bellman
-from jaxudrl._ops.arrays import einsum, total
-from jaxudrl._ops.draws import draw, thresholds
-from jaxudrl._ops.greedy import greedy
-from jaxudrl._ops.keys import uniform
-from jaxudrl._ops.multinomial import multinomial
+from jaxudrl._ops.episodes import outcome_counts
+from jaxudrl._ops.exact import arm_gaps
+from jaxudrl._ops.greedy import first_true
 from jaxudrl.algorithm import Algorithm, Metrics
-from jaxudrl.explore.counts import Counts, World, as_tallies
-from jaxudrl.explore.targets import REWARD_DIMS, Target, checked_rewards, over_rewards
+from jaxudrl.explore.settings import checked_rewards
+from jaxudrl.explore.targets import REWARD_DIMS, Target, over_rewards, world_of
 from jaxudrl.mdp import MDP, Table
-
-_DRAWN_ONE_BY_ONE = 32
 
 
 class GenerativeState(NamedTuple):
-    counts: Counts
+    counts: Any  # Counts
 
 
 def generative(mdp: MDP, draws: int = 1, *, rewards: Table | None = None) -> Algorithm:
     """Estimate the kernel from a generative model, then plan on the estimate without a bonus.
 
-    Each step takes `draws` next states for every state and action. Metrics: `error` for
-    `mdp.reward`; `model_error`, the L1 distance between estimated and true rows, averaged over
-    pairs; and with `rewards`, `errors` `[R]` and `worst_error`.
+    This is the model-based method of Wu, Braverman and Yang's slides. Each step takes `draws` next
+    states for every state and action. With n the counts so far:
+
+        Phat(s' | s, a) = n(s, a, s') / n(s, a),  Q_h = r_h + Phat V_{h+1}
+
+    Args:
+        mdp: the true MDP.
+        draws: from each pair per step.
+        rewards: a further set, `[R, S, A]` or `[R, H, S, A]`. It adds `errors` `[R]` and `worst_error`.
+
+    Returns:
+        An algorithm whose state has `counts`. Its metrics are `error` for `mdp.reward`, and
+        `model_error`, the L1 distance between estimated and true rows, averaged over pairs.
+
+    Example:
+        ```python
+        method = ju.explore.generative(ju.envs.river_swim(), draws=10)
+        print(ju.run(method, jax.random.key(0), steps=20)[1]["model_error"][-1])
+        ```
     """
-    world, draws = World.of(mdp), checks.whole("draws", draws)
-    target = Target.of(world, mdp.reward, mdp.horizon)
-    others = None if rewards is None else Target.of_each(world, checked_rewards(mdp, rewards), mdp.horizon)
+    world, draws = world_of(mdp), checks.whole("draws", draws)
+    rewards = None if rewards is None else checked_rewards(mdp, rewards)
+    target, others = Target.of(world, mdp, None), None if rewards is None else Target.of(world, mdp, None, rewards)
+    valid = checks.validity(mdp, rewards)
 
     def step(key: Array, state: GenerativeState) -> GenerativeState:
-        drawn = _outcome_counts(key, world.kernel.weights, draws)
-        tallies = state.counts.tallies + as_tallies(drawn, world.kernel.successors)
-        return GenerativeState(state.counts._replace(tallies=tallies, visits=state.counts.visits + draws))
+        return GenerativeState(world.draw_from_every_pair(key, state.counts, draws))
 
     def metrics(state: GenerativeState) -> Metrics:
-        estimate = state.counts.kernel().weights.astype(mdp.dtype) / jnp.maximum(state.counts.visits, 1).astype(
-            mdp.dtype
-        )
-        found = {
-            "error": target.plan(world, state.counts, None)[1],
-            "model_error": total(abs(estimate - world.kernel.weights)).mean(),
-        }
-        return found if others is None else found | over_rewards(others.plan(world, state.counts, None)[1])
+        estimate = world.estimate(state.counts)
+        found = {"error": target.plan(world, estimate, None)[1], "model_error": world.distance(estimate).mean()}
+        if others is not None:
+            found |= over_rewards(others.plan(world, estimate, None)[1])
+        return checks.voided(found, valid)
 
-    return Algorithm(
-        lambda _: GenerativeState(world.no_counts(mdp.horizon)), step, metrics, checks.MAX_COUNT // draws, REWARD_DIMS
-    )
+    def init(_: Array) -> GenerativeState:
+        return GenerativeState(world.no_counts(mdp.horizon))
+
+    return Algorithm(init, world.working(step), metrics, checks.MAX_COUNT // draws, REWARD_DIMS)
 
 
 class BanditState(NamedTuple):
-    counts: Array  # [outcomes, A]
+    counts: Array  # [O, A]: how often each outcome has come from each arm.
 
 
 def bandit(outcomes: Table, reward: Table, pulls: int = 1) -> Algorithm:
     """The unsupervised bandit: pull every arm equally often, then learn the reward and pick the best mean.
 
-    With rewards in [0, 1] and m pulls each, a wrong pick has probability at most
-    `(A - 1) exp(-gap² m)`. Metrics: `error`, the picked arm's gap, and `wrong`, whether it has one.
+    From Wu, Braverman and Yang's slides. With rewards in [0, 1] and m pulls of each arm, a wrong
+    pick has probability at most `(A - 1) exp(-gap² m)`.
 
     Args:
         outcomes: `[A, O]`, each arm's distribution over outcomes.
         reward: `[O]` or `[A, O]`, what each outcome turns out to pay.
         pulls: of each arm per step.
+
+    Returns:
+        An algorithm whose metrics are `error`, the picked arm's gap, and `wrong`, whether it has one.
+
+    Example:
+        ```python
+        method = ju.explore.bandit([[0.5, 0.5], [0.3, 0.7]], reward=[0, 1])
+        print(ju.run(method, jax.random.key(0), steps=100)[1]["wrong"][-1])
+        ```
     """
-    table = checks.numbers("outcomes", outcomes)
-    if table.ndim != 2:
-        raise ValueError(f"outcomes has shape {list(table.shape)}; it must be [arms, outcomes].")
-    arms, pulls = checks.distributions("outcomes", table), checks.whole("pulls", pulls)
+    arms, pulls = checks.arms(outcomes), checks.whole("pulls", pulls)
     paid = checks.finite("reward", reward, arms.dtype)
     checks.shape("reward", paid, O=arms.shape[1:], AO=arms.shape)
-    paid = jnp.broadcast_to(paid - paid.min(), arms.shape)
-    means = einsum("ao,ao->a", arms, paid)
-    gaps = bellman.gaps(means.max()[None], means[None], means.max()[None])[0]
+    paid, valid = jnp.broadcast_to(paid, arms.shape).T, checks.validity(arms, paid)
+    gaps = arm_gaps(arms.T, paid)
 
     def metrics(state: BanditState) -> Metrics:
-        _, pick = greedy(einsum("oa,ao->a", state.counts.astype(arms.dtype), paid)[:, None], None)
-        return {"error": gaps[pick[0]], "wrong": gaps[pick[0]] > 0}
+        pick = first_true(arm_gaps(state.counts, paid) == 0)
+        return checks.voided({"error": gaps[pick], "wrong": gaps[pick] > 0}, valid)
 
     return Algorithm(
         lambda _: BanditState(jnp.zeros(arms.T.shape, jnp.int32)),
-        lambda key, state: BanditState(state.counts + _outcome_counts(key, arms.T, pulls)),
+        lambda key, state: BanditState(state.counts + outcome_counts(key, arms.T, pulls)),
         metrics,
         checks.MAX_COUNT // pulls,
     )
-
-
-def _outcome_counts(key: Array, probabilities: Array, draws: int) -> Array:
-    """How often each outcome on the first axis comes up in `draws` draws from every column."""
-    if draws > _DRAWN_ONE_BY_ONE:
-        return multinomial(key, draws, probabilities)
-    columns = probabilities.reshape(len(probabilities), -1)
-    noise = uniform(key, (draws, 1, columns.shape[1]), columns.dtype)
-    drawn = draw(thresholds(columns.T), jnp.arange(columns.shape[1]), noise)
-    return total((drawn == jnp.arange(len(columns))[:, None]).astype(jnp.int32)).reshape(probabilities.shape)

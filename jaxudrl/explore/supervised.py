@@ -2,122 +2,159 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxudrl import _checks as checks, bonuses
 from jaxudrl._checks import Real
-from jaxudrl._ops import bellman
-from jaxudrl._ops.arrays import RunningSum, einsum, for_each, normalise
+from jaxudrl._ops import wide
+from jaxudrl._ops.arrays import RunningSum, for_each, normalise
+from jaxudrl._ops.episodes import World
+from jaxudrl._ops.greedy import first_actions
 from jaxudrl._ops.keys import fold_in, uniform
+from jaxudrl._ops.rewards import UnitReward
 from jaxudrl.algorithm import Algorithm, Metrics
 from jaxudrl.bonuses import Bonus
-from jaxudrl.explore.backup import backup, random_ties, require_bonus
-from jaxudrl.explore.counts import Counts, World, max_episodes
-from jaxudrl.explore.targets import REWARD_DIMS, Target, checked_rewards, over_rewards, unit_range
+from jaxudrl.explore.backup import optimistic
+from jaxudrl.explore.settings import checked_rewards, max_episodes, random_ties, require_bonus, settings_of_bonus
+from jaxudrl.explore.targets import REWARD_DIMS, Target, by_action, over_rewards, world_of
 from jaxudrl.mdp import MDP, Table
+
+Preferences = Callable[[Array, Array], Array]
 
 
 class UcbviState(NamedTuple):
-    counts: Counts
+    counts: Any  # Counts
     policy: Array  # [H, S]: the actions of the next episode.
-    upper: Array  # [H, A, S]: optimistic Q, for rewards on [0, 1].
-    error: Array
+    q: Array  # [H, S, A]: optimistic, for rewards on [0, 1].
+    q_remainder: Array | None  # What rounding leaves out of `q`, for rewards that one float cannot keep apart.
+    error: Array  # Of `policy`.
     regret: RunningSum
     episodes: Array
 
-    @property
-    def q(self) -> Array:
-        """The optimistic Q as `[H, S, A]`, for rewards on [0, 1]."""
-        return self.upper.swapaxes(-1, -2)
 
-
-def ucbvi(mdp: MDP, bonus: Bonus, *, ties: str = "first") -> Algorithm:
+def ucbvi(mdp: MDP, bonus: Bonus | None, *, ties: str = "first") -> Algorithm:
     """UCBVI (Azar et al. 2017). One step is one episode.
 
-    `Q_h = min(previous Q_h, H, r + bonus + Phat V_{h+1})`. The reward is known, the kernel is not.
-    The state has `policy` `[H, S]`, `q` and `counts`.
+    The reward is known, the kernel is not. After each episode, as in Algorithms 1 and 2 of Wu,
+    Braverman and Yang's slides:
 
-    Metrics: `regret`, the exact sum of `V* - V` over the episodes played; `mixture_error`, its
-    mean; `error`, that of the next episode's policy; and `optimistic_value`, the bound on `V*`.
+        Q_h = min(previous Q_h, H, r_h + bonus + Phat V_{h+1}),  V_h = max_a Q_h
+
+    `Q_h = H` for a pair that was never tried. The next episode is greedy for Q.
 
     Args:
         mdp: rewards outside [0, 1] are mapped onto it. Results are in the user's units.
-        bonus: one of `ju.bonuses`, or any function of `Evidence`.
+        bonus: one of `ju.bonuses`, any function of `Evidence`, or None.
         ties: `"first"` or `"random"`.
+
+    Returns:
+        An algorithm whose state has `policy` `[H, S]`, `q` `[H, S, A]` and `counts`. Its metrics are
+        `regret`, the exact sum of `V* - V` over the episodes played; `mixture_error`, its mean;
+        `error`, that of the next episode's policy; and `optimistic_value`, the bound on `V*`.
+
+    Example:
+        ```python
+        learner = ju.explore.ucbvi(ju.envs.river_swim(), ju.bonuses.hoeffding(scale=0.05))
+        state, metrics = ju.run(learner, jax.random.key(0), steps=500)
+        print(metrics["regret"][-1], state.policy[0])
+        ```
     """
-    world = World.of(mdp)
-    return _ucbvi(world, Target.of(world, mdp.reward, mdp.horizon), bonus, ties)
-
-
-def _ucbvi(world: World, target: Target, bonus: Bonus, ties: str) -> Algorithm:
-    (H, A, S), dtype = target.gaps.shape, target.gaps.dtype
-    require_bonus("bonus", bonus)
-    at_random = random_ties(ties)
+    world, bonus, at_random = world_of(mdp), require_bonus("bonus", bonus), random_ties(ties)
+    target, valid = Target.of(world, mdp, bonus), checks.validity(mdp, settings_of_bonus(bonus, mdp))
 
     def init(key: Array) -> UcbviState:
-        # With nothing seen every action is tied, so there is no need to compile a backup.
-        noise = uniform(key, (H, S), dtype) if at_random else jnp.zeros((H, S), dtype)
-        actions, upper = (noise * A).astype(jnp.int32), jnp.full((H, A, S), H, dtype)
-        error = target.error(world, actions)
-        return UcbviState(world.no_counts(H), actions, upper, error, RunningSum.zeros((), dtype), jnp.int32(0))
-
-    def step(key: Array, state: UcbviState) -> UcbviState:
-        key, tie_key = (fold_in(key, 0), fold_in(key, 1)) if at_random else (key, None)
-        counts = state.counts.add(world.play(key, state.policy))
-        actions, _, upper = backup(counts, dtype, bonus, target.reward, ceiling=state.upper, tie_key=tie_key)
-        assert upper is not None
-        regret = state.regret.add(state.error)
-        return UcbviState(counts, actions, upper, target.error(world, actions), regret, state.episodes + 1)
+        return checks.voided(_first_state(world, at_random, target, key), valid)
 
     def metrics(state: UcbviState) -> Metrics:
+        first_q = wide.joined(state.q[0].T, None if state.q_remainder is None else state.q_remainder[0].T)
         return {
             "regret": state.regret.value,
             "error": state.error,
             "mixture_error": state.regret.mean(state.episodes, state.error),
-            "optimistic_value": target.in_user_units(world, state.upper[0].max(0)),
+            "optimistic_value": target.reward.user_value(world.initial, first_q, mdp.horizon),
         }
 
-    return Algorithm(init, step, metrics, max_episodes(H))
+    step = world.working(partial(_next_state, world, bonus, at_random, target), "q", "q_remainder")
+    return Algorithm(init, step, metrics, max_episodes(mdp.horizon))
 
 
-def per_reward(mdp: MDP, rewards: Table, bonus: Bonus, *, ties: str = "first") -> Algorithm:
+def _first_state(world: World, at_random: bool, target: Target, key: Array) -> UcbviState:
+    """With nothing seen, every Q is H and every action is tied."""
+    (H, A, S), dtype = target.gaps.shape, target.gaps.dtype
+    policy, q = first_actions(key if at_random else None, (H, S), A, dtype), jnp.full((H, S, A), H, dtype)
+    remainder = jnp.zeros_like(q) if target.reward.may_be_fine else None
+    error, regret = world.error(target.gaps, policy), RunningSum.zeros((), dtype)
+    return UcbviState(world.no_counts(H), policy, q, remainder, error, regret, jnp.int32(0))
+
+
+def _next_state(
+    world: World, bonus: Bonus | None, at_random: bool, target: Target, key: Array, state: UcbviState
+) -> UcbviState:
+    """Play an episode, count it, and back up under the previous Q."""
+    key, tie_key = (fold_in(key, 0), fold_in(key, 1)) if at_random else (key, None)
+    counts = state.counts.add(world.play(key, state.policy))
+    regret = state.regret.add(state.error)
+    previous_q = wide.joined(state.q, state.q_remainder)
+    planned = optimistic(world.estimate(counts), target.reward, bonus, ceiling=previous_q, tie_key=tie_key)
+    error = world.error(target.gaps, planned.actions) + planned.fault()
+    return UcbviState(counts, planned.actions, *wide.parts(planned.q), error, regret, state.episodes + 1)
+
+
+def per_reward(mdp: MDP, rewards: Table, bonus: Bonus | None, *, ties: str = "first") -> Algorithm:
     """The reduction to supervised RL: a separate UCBVI for each of R rewards.
 
-    One step is one episode for each, so the metric `episodes` is R times the step. `errors` and
-    `mixture_errors` are `[R]`, and `worst_error` and `worst_mixture_error` their largest.
-    """
-    world = World.of(mdp)
-    targets = Target.of_each(world, checked_rewards(mdp, rewards), mdp.horizon)
-    R = len(targets.low)
+    This is the baseline of Wu, Braverman and Yang's slides. Each learner has its own counts and runs
+    `Q_h = min(previous Q_h, H, r_h + bonus + Phat V_{h+1})`. One step is one episode for each.
 
-    learner = partial(_ucbvi, world, bonus=bonus, ties=ties)
+    Args:
+        mdp: its own reward is not used.
+        rewards: `[R, S, A]` or `[R, H, S, A]`.
+        bonus: as in `ucbvi`.
+        ties: `"first"` or `"random"`.
+
+    Returns:
+        An algorithm whose state is that of `ucbvi` with a first axis R. The metric `episodes` is R
+        times the step. `errors` and `mixture_errors` are `[R]`, and `worst_error` and
+        `worst_mixture_error` their largest.
+
+    Example:
+        ```python
+        rewards = np.random.default_rng(0).random((3, 4, 2))
+        learners = ju.explore.per_reward(ju.envs.chain(4, 5, slip=0.1), rewards, ju.bonuses.hoeffding(0.1))
+        print(ju.run(learners, jax.random.key(0), steps=200)[1]["worst_error"][-1])
+        ```
+    """
+    world, bonus, at_random = world_of(mdp), require_bonus("bonus", bonus), random_ties(ties)
+    rewards = checked_rewards(mdp, rewards)
+    targets, numbers = Target.of(world, mdp, bonus, rewards), np.arange(len(rewards), dtype=np.int32)
+    valid = checks.validity(mdp, rewards, settings_of_bonus(bonus, mdp))
 
     def init(key: Array) -> UcbviState:
-        return for_each(lambda target, number: learner(target).init(fold_in(key, number)), targets, jnp.arange(R))
+        def first(target: Target, number: Array) -> UcbviState:
+            return _first_state(world, at_random, target, fold_in(key, number))
+
+        return checks.voided(for_each(first, targets, numbers), valid)
 
     def step(key: Array, states: UcbviState) -> UcbviState:
-        def one(target: Target, number: Array, state: UcbviState) -> UcbviState:
-            # All rewards share one table of successors, which is then cheaper to read.
-            shared = state.counts._replace(successors=world.kernel.successors)
-            return learner(target).step(fold_in(key, number), state._replace(counts=shared))
+        def advance(target: Target, number: Array, state: UcbviState) -> UcbviState:
+            return _next_state(world, bonus, at_random, target, fold_in(key, number), state)
 
-        return for_each(one, targets, jnp.arange(R), states)
+        return for_each(advance, targets, numbers, states)
 
     def metrics(states: UcbviState) -> Metrics:
         mixture = states.regret.mean(states.episodes, states.error)
         return {"episodes": states.episodes.sum(dtype=jnp.int32), **over_rewards(states.error, mixture)}
 
-    require_bonus("bonus", bonus)
-    random_ties(ties)
-    return Algorithm(init, step, metrics, max_episodes(max(mdp.horizon, R)), REWARD_DIMS)
+    most = max_episodes(max(mdp.horizon, len(numbers)))
+    return Algorithm(init, world.working(step, "q", "q_remainder"), metrics, most, REWARD_DIMS)
 
 
 class MultiObjectiveState(NamedTuple):
-    counts: Counts
+    counts: Any  # Counts
     regret: RunningSum
     episodes: Array
 
@@ -132,9 +169,9 @@ def multi_objective(
 ) -> Algorithm:
     """UCBVI for d objectives and a preference that changes each episode (Wu et al. 2021).
 
-    An episode's reward is its preference's mean of the objectives. The backup takes no minimum over
-    episodes, and its bonus is `scale * sqrt(min(d, S) H² / n)`. The metric `regret` compares each
-    episode with the optimum for its own preference.
+    An episode's reward is `w · r`, the mean of the objectives under its preference w. It is greedy for
+
+        Q_h = min(H, w · r_h + scale * sqrt(min(d, S) H² / n) + Phat V_{h+1})
 
     Args:
         mdp: its own reward is not used.
@@ -143,38 +180,52 @@ def multi_objective(
             the number of episodes so far. Default: uniform on the simplex.
         scale: multiplies the bonus.
         ties: `"first"` or `"random"`.
+
+    Returns:
+        An algorithm whose metric `regret` compares each episode with the optimum for its own preference.
+
+    Example:
+        ```python
+        objectives = np.random.default_rng(0).random((3, 4, 2))
+        learner = ju.explore.multi_objective(ju.envs.chain(4, 5, slip=0.1), objectives, scale=0.05)
+        print(ju.run(learner, jax.random.key(0), steps=200)[1]["regret"][-1])
+        ```
     """
-    world, objectives = World.of(mdp), checked_rewards(mdp, rewards)
-    H, d, dtype = mdp.horizon, len(objectives), mdp.dtype
-    low, span = unit_range(objectives)
-    scaled = jax.vmap(bellman.by_step)((objectives - low) / span)
-    bonus, at_random = bonuses.hoeffding(scale, min(d, mdp.n_states)), random_ties(ties)
-    prefer = _preference_source(preferences, d, dtype)
+    world, rewards, at_random = world_of(mdp), checked_rewards(mdp, rewards), random_ties(ties)
+    H, d, dtype = mdp.horizon, len(rewards), mdp.dtype
+    # The optimum is found anew for each episode, and no bonus covers its rounding.
+    objectives = UnitReward.of(by_action(rewards), H, with_bonus=False, jointly=True)
+    bonus = bonuses.hoeffding(scale, min(d, mdp.n_states))
+    prefer, table = _preference_source(preferences, d, dtype)
+    valid = checks.validity(mdp, rewards, table, settings_of_bonus(bonus, mdp))
+
+    def init(_: Array) -> MultiObjectiveState:
+        return checks.voided(MultiObjectiveState(world.no_counts(H), RunningSum.zeros((), dtype), jnp.int32(0)), valid)
 
     def step(key: Array, state: MultiObjectiveState) -> MultiObjectiveState:
-        reward = einsum("d,dhas->has", prefer(fold_in(key, 0), state.episodes), scaled)
-        planned = backup(state.counts, dtype, bonus, reward, tie_key=fold_in(key, 1) if at_random else None)
-        target = Target(reward, low, span, span * bellman.optimal(world.kernel, reward, H)[2])
-        error = target.error(world, planned.actions) + planned.fault()
+        reward = objectives.mixed(prefer(fold_in(key, 0), state.episodes))
+        tie_key = fold_in(key, 1) if at_random else None
+        planned = optimistic(world.estimate(state.counts), reward, bonus, tie_key=tie_key)
+        error = world.error(world.gaps(reward, H), planned.actions) + planned.fault()
         counts = state.counts.add(world.play(fold_in(key, 2), planned.actions))
         return MultiObjectiveState(counts, state.regret.add(error), state.episodes + 1)
 
-    return Algorithm(
-        lambda _: MultiObjectiveState(world.no_counts(H), RunningSum.zeros((), dtype), jnp.int32(0)),
-        step,
-        lambda state: {"regret": state.regret.value},
-        max_episodes(H),
-    )
+    return Algorithm(init, world.working(step), lambda state: {"regret": state.regret.value}, max_episodes(H))
 
 
-def _preference_source(
-    preferences: Table | Callable[[Array, Array], Array] | None, d: int, dtype: object
-) -> Callable[[Array, Array], Array]:
+def _preference_source(preferences: Table | Preferences | None, d: int, dtype: Any) -> tuple[Preferences, Array | None]:
+    """The preference as a function of a key and the episode's number, and the table that it reads, if any."""
     if preferences is None:
-        return lambda key, _: normalise(-jnp.log1p(-uniform(key, (d,), dtype)), 0)
+        return lambda key, _: normalise(-jnp.log1p(-uniform(key, (d,), dtype)), 0), None
     if callable(preferences):
-        return lambda key, episode: checks.distributions("preferences", preferences(key, episode), dtype)
+
+        def checked(key: Array, episode: Array) -> Array:
+            chosen = checks.numbers("preferences", preferences(key, episode))
+            checks.shape("The result of preferences", chosen, d=(d,))
+            return checks.distributions("preferences", chosen, dtype)
+
+        return checked, None
     table = checks.numbers("preferences", preferences)
     checks.shape("preferences", table, Nd=(max(len(table), 1) if table.ndim > 1 else 1, d))
     weights = checks.distributions("preferences", table, dtype)
-    return lambda _, episode: weights[episode % len(weights)]
+    return lambda _, episode: weights[episode % len(weights)], weights

@@ -1,82 +1,63 @@
-"""Rewards as a learner sees them, on [0, 1], and the exact error of a policy in the user's units."""
+"""A reward to plan for: how a learner sees it, and the exact error of a policy in the user's units."""
 
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxudrl import _checks as checks
-from jaxudrl._ops import bellman
 from jaxudrl._ops.arrays import for_each
+from jaxudrl._ops.counts import Estimate
+from jaxudrl._ops.episodes import World
+from jaxudrl._ops.rewards import UnitReward
 from jaxudrl.bonuses import Bonus
-from jaxudrl.explore.backup import backup
-from jaxudrl.explore.counts import Counts, World
-from jaxudrl.mdp import MDP, Table
+from jaxudrl.explore.backup import optimistic
+from jaxudrl.mdp import MDP, require_mdp
+
+REWARD_DIMS = {"errors": ("reward",), "mixture_errors": ("reward",)}
 
 
 class Target(NamedTuple):
     """One reward, or with a first axis R a batch of them."""
 
-    reward: Array  # [1 or H, A, S] on [0, 1]. The user's reward is `low + span * reward`.
-    low: Array
-    span: Array
-    gaps: Array  # [H, A, S], in the user's units.
+    reward: UnitReward  # Mapped onto [0, 1].
+    gaps: Array  # [H, A, S]: V* - Q*, in the user's units.
 
     @staticmethod
-    @partial(jax.jit, static_argnums=2)
-    def of(world: World, reward: Array, horizon: int) -> "Target":
-        """From a user's `[S, A]` or `[H, S, A]` reward."""
-        low, span = unit_range(reward)
-        scaled = (bellman.by_step(reward) - low) / span
-        return Target(scaled, low, span, span * bellman.optimal(world.kernel, scaled, horizon)[2])
+    def of(world: World, mdp: MDP, bonus: Bonus | None, rewards: Array | None = None) -> "Target":
+        """The MDP's own reward, or a batch of `rewards`, to be planned for with this bonus."""
+        H, table = mdp.horizon, by_action(checks.numbers("reward", mdp.reward)[None] if rewards is None else rewards)
+        if rewards is None:
+            return Target(UnitReward.of(table[0], H, bonus is not None), world.gaps(table[0], H))
+        return Target(UnitReward.of(table, H, bonus is not None), for_each(lambda one: world.gaps(one, H), table))
 
-    @staticmethod
-    def of_each(world: World, rewards: Array, horizon: int) -> "Target":
-        return for_each(lambda reward: Target.of(world, reward, horizon), rewards)
+    def plan(self, world: World, estimate: Estimate, bonus: Bonus | None) -> tuple[Array, Array]:
+        """The `[H, S]` actions that are greedy for the optimistic backup, and their error."""
 
-    def error(self, world: World, actions: Array) -> Array:
-        """`V* - V` at the initial distribution, of `[H, S]` actions or of `[R, H, S]` for a batch."""
-        shortfall = partial(bellman.shortfall, world.kernel, world.by_row, world.initial)
-        return for_each(shortfall, self.gaps, actions) if self.low.ndim else shortfall(self.gaps, actions)
+        def for_one(target: Target) -> tuple[Array, Array]:
+            planned = optimistic(estimate, target.reward, bonus)
+            return planned.actions, world.error(target.gaps, planned.actions) + planned.fault()
 
-    def first_action_error(self, world: World) -> Array:
-        """The error of planning with no data: every action is tied, and the first is taken."""
-        return self.error(world, jnp.zeros_like(self.gaps[..., 0, :], jnp.int32))
+        return self._each(for_one)
 
-    def plan(self, world: World, counts: Counts, bonus: Bonus | None) -> tuple[Array, Array]:
-        """The actions planned from the counts, and their error."""
+    def error_without_data(self, world: World) -> Array:
+        """The error of planning before the first episode: every action is tied, and the first is taken."""
+        return self._each(lambda target: world.error(target.gaps, jnp.zeros_like(target.gaps[:, 0], jnp.int32)))
 
-        def planned(reward: Array) -> tuple[Array, Array]:
-            result = backup(counts, reward.dtype, bonus, reward)
-            return result.actions, result.fault()
-
-        actions, fault = for_each(planned, self.reward) if self.low.ndim else planned(self.reward)
-        return actions, self.error(world, actions) + fault
-
-    def in_user_units(self, world: World, values: Array) -> Array:
-        """The mean of first-step `[S]` values over first states."""
-        return len(self.gaps) * self.low + self.span * (world.initial * values).sum()
+    def _each(self, function: Callable[["Target"], Any]) -> Any:
+        return for_each(function, self) if self.gaps.ndim > 3 else function(self)
 
 
-def unit_range(reward: Array) -> tuple[Array, Array]:
-    """`low` and `span` that map rewards onto [0, 1]. Rewards within it stay as they are."""
-    low, high = reward.min(), reward.max()
-    inside = (low >= 0) & (high <= 1)
-    return jnp.where(inside, 0, low), jnp.where(inside | (high == low), 1, high - low)
+def world_of(mdp: MDP) -> World:
+    """What an explorer may play in: the MDP without its reward."""
+    return World.of(require_mdp(mdp).transition, mdp.initial)
 
 
-def checked_rewards(mdp: MDP, rewards: Table) -> Array:
-    """A user's batch of rewards, `[R, S, A]` or `[R, H, S, A]`."""
-    table = checks.finite("rewards", rewards, mdp.dtype)
-    R, H, S, A = max(len(table), 1) if table.ndim > 2 else 1, mdp.horizon, mdp.n_states, mdp.n_actions
-    checks.shape("rewards, a batch,", table, RSA=(R, S, A), RHSA=(R, H, S, A))
-    checks.size("Q for all rewards", (R, H, S, A))
-    return checks.constant(table)
-
-
-REWARD_DIMS = {"errors": ("reward",), "mixture_errors": ("reward",)}
+def by_action(rewards: Any) -> Any:
+    """`[R, S, A]` or `[R, H, S, A]` rewards as `[R, 1 or H, A, S]`. Concrete ones stay so."""
+    table = checks.numbers("rewards", rewards)
+    return table.reshape(len(table), -1, *table.shape[-2:]).swapaxes(-1, -2)
 
 
 def over_rewards(errors: Array, mixture_errors: Array | None = None) -> dict[str, Array]:

@@ -3,23 +3,35 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypedDict
 
-import jax
 import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from jax import Array
 
 from jaxudrl import _checks as checks
+from jaxudrl._checks import Real
 from jaxudrl._ops.arrays import RunningSum
-from jaxudrl._ops.keys import fold_in, uniform
+from jaxudrl._ops.counts import Estimate
+from jaxudrl._ops.greedy import first_actions
+from jaxudrl._ops.induction import Greedy
+from jaxudrl._ops.keys import fold_in
 from jaxudrl.algorithm import Algorithm, Metrics
 from jaxudrl.bonuses import Bonus
-from jaxudrl.explore.backup import backup, random_ties, require_bonus
-from jaxudrl.explore.counts import Counts, Path, World, max_episodes
-from jaxudrl.explore.targets import REWARD_DIMS, Target, checked_rewards, over_rewards
-from jaxudrl.mdp import MDP, Table
+from jaxudrl.explore.backup import optimistic
+from jaxudrl.explore.counts import History
+from jaxudrl.explore.settings import (
+    checked_rewards,
+    max_episodes,
+    random_ties,
+    require_bonus,
+    settings_of,
+    settings_of_bonus,
+)
+from jaxudrl.explore.targets import REWARD_DIMS, Target, over_rewards, world_of
+from jaxudrl.mdp import MDP, Table, require_mdp
 
 
 class Options(TypedDict, total=False):
-    """The keywords that every named explorer passes on to `reward_free`."""
+    """The keywords of `reward_free` that every named explorer takes."""
 
     rewards: Table | None
     ties: str
@@ -28,13 +40,22 @@ class Options(TypedDict, total=False):
 
 
 class ExplorerState(NamedTuple):
-    counts: Counts
+    counts: Any  # Counts
     policy: Array  # [H, S]: the actions of the next episode.
     value: Array  # The exploration value.
     episodes: Array  # Those played: fewer than the steps once the explorer has stopped.
     errors: list[Array]  # Of the latest plans, for `mdp.reward` and for `rewards`. Kept for the mixture only.
     summed_errors: list[RunningSum]
-    history: Path | None  # [episodes, H]
+    history: History | None
+
+
+class Strategy(NamedTuple):
+    """How an explorer chooses its next episode, and when it stops."""
+
+    backup: Callable[[Estimate, Array | None], Greedy] | None  # It gets a key for random ties. None acts at random.
+    settings: Any  # Its traced numbers, which are NaN if they are invalid.
+    stop: Callable[[Array], Array] | None = None
+    starts_at_horizon: bool = False  # Whether every Q is H before the first episode, which spares a backup.
 
 
 def reward_free(
@@ -46,14 +67,18 @@ def reward_free(
     ties: str = "first",
     mixture: bool = True,
     history: int = 0,
-    growth: float = 1.0,
+    growth: Real = 1.0,
     stop: Callable[[Array], Array] | None = None,
 ) -> Algorithm:
     """Explore greedily on a bonus alone, and measure what planning on the counts would give.
 
-    One step is one episode. The state has `counts`, for `plan`. Metrics: `exploration_value`, the
-    first value of the exploring backup; `error`, `V* - V` of the latest policy planned for
-    `mdp.reward`; and `mixture_error`, its mean over the episodes so far.
+    This is the scheme of Wu, Braverman and Yang's slides. One step is one episode, after which
+    both backups run on the estimated kernel `Phat`, with `V_h = max_a Q_h`:
+
+        to explore:  Q_h = min(H, bonus + growth * Phat V_{h+1})
+        to plan:     Q_h = min(H, r_h + planning_bonus + Phat V_{h+1})
+
+    In both, `Q_h = H` for a pair that was never tried.
 
     Args:
         mdp: exploration never reads its reward.
@@ -68,62 +93,100 @@ def reward_free(
         growth: multiplies the next values while exploring.
         stop: a function of the exploration value. Once it is true no more episodes are played.
             It adds the metrics `stopped` and `episodes`, the stopping time.
+
+    Returns:
+        An algorithm whose state has `counts`, for `plan`; `policy` `[H, S]`; and `history`, with
+        `states` `[history, H + 1]` and `actions` `[history, H]`. Its metrics are `exploration_value`,
+        the exploring backup's first value; `error`, `V* - V` of the latest policy planned for
+        `mdp.reward`; and `mixture_error`, its mean over the episodes so far.
+
+    Example:
+        ```python
+        explorer = ju.explore.reward_free(ju.envs.chain(4, horizon=5, slip=0.1), lambda seen: 1 / seen.visits)
+        state, metrics = ju.run(explorer, jax.random.key(0), steps=200)
+        print(metrics["error"][-1])
+        ```
     """
-    world, H, dtype = World.of(mdp), mdp.horizon, mdp.dtype
-    require_bonus("bonus", bonus)
-    require_bonus("planning_bonus", planning_bonus)
-    at_random = random_ties(ties) or bonus is None
-    checks.size("The history", (checks.whole("history", history, 0), H))
-    targets = [Target.of(world, mdp.reward, H)]
+    growth = checks.real("growth", growth)
+    settings = growth, settings_of_bonus(require_bonus("bonus", bonus), require_mdp(mdp))
+
+    def backup(estimate: Estimate, tie_key: Array | None) -> Greedy:
+        return optimistic(estimate, None, bonus, growth=growth, tie_key=tie_key)
+
+    strategy = Strategy(None if bonus is None else backup, settings, stop, starts_at_horizon=True)
+    return explorer(mdp, strategy, planning_bonus, rewards=rewards, ties=ties, mixture=mixture, history=history)
+
+
+def explorer(
+    mdp: MDP,
+    strategy: Strategy,
+    planning_bonus: Bonus | None = None,
+    *,
+    rewards: Table | None = None,
+    ties: str = "first",
+    mixture: bool = True,
+    history: int = 0,
+) -> Algorithm:
+    """`reward_free` for any strategy."""
+    world, H, dtype, stop = world_of(mdp), mdp.horizon, mdp.dtype, strategy.stop
+    planning_bonus, mixture = require_bonus("planning_bonus", planning_bonus), checks.flag("mixture", mixture)
+    at_random = random_ties(ties) or strategy.backup is None
+    checks.size("The history", (checks.whole("history", history, 0), H + 1))
+    targets = [Target.of(world, mdp, planning_bonus)]
     if rewards is not None:
-        targets.append(Target.of_each(world, checked_rewards(mdp, rewards), H))
+        rewards = checked_rewards(mdp, rewards)
+        targets.append(Target.of(world, mdp, planning_bonus, rewards))
+    held = strategy.settings, settings_of(stop, np.zeros((), dtype)), settings_of_bonus(planning_bonus, mdp)
+    valid = checks.validity(mdp, rewards, held)
 
-    def errors_of(counts: Counts) -> list[Array]:
-        return [target.plan(world, counts, planning_bonus)[1] for target in targets]
+    def without_backup(tie_key: Array | None) -> tuple[Array, Array]:
+        return first_actions(tie_key, (H, mdp.n_states), mdp.n_actions, dtype), jnp.asarray(H, dtype)
 
-    def any_actions(key: Array) -> Array:
-        """Actions when all are tied."""
-        noise = uniform(key, (H, mdp.n_states), dtype) if at_random else jnp.zeros((H, mdp.n_states))
-        return (noise * mdp.n_actions).astype(jnp.int32)
+    def explore(estimate: Estimate, tie_key: Array | None) -> tuple[Array, Array]:
+        """The next episode's actions, and the exploration value."""
+        if strategy.backup is None:
+            return without_backup(tie_key)
+        actions, values, _ = strategy.backup(estimate, tie_key)
+        return actions, (world.initial * values).sum()
+
+    def planning_errors(estimate: Estimate) -> list[Array]:
+        return [target.plan(world, estimate, planning_bonus)[1] for target in targets]
 
     def init(key: Array) -> ExplorerState:
-        # With nothing seen every Q is at its cap, so there is no need to compile a backup.
-        errors = [target.first_action_error(world) for target in targets if mixture]
-        sums = [RunningSum.zeros(error.shape, dtype) for error in errors]
-        log = Path(*jnp.zeros((2, history, H), jnp.int32)) if history else None
-        return ExplorerState(
-            world.no_counts(H), any_actions(key), jnp.asarray(H, dtype), jnp.int32(0), errors, sums, log
+        counts, tie_key = world.no_counts(H), key if at_random else None
+        policy, value = (
+            without_backup(tie_key) if strategy.starts_at_horizon else explore(world.estimate(counts), tie_key)
         )
+        errors = [target.error_without_data(world) for target in targets if mixture]
+        sums = [RunningSum.zeros(error.shape, dtype) for error in errors]
+        log = History.empty(history, H) if history else None
+        return checks.voided(ExplorerState(counts, policy, value, jnp.int32(0), errors, sums, log), valid)
 
     def step(key: Array, state: ExplorerState) -> ExplorerState:
         key, tie_key = (fold_in(key, 0), fold_in(key, 1)) if at_random else (key, None)
         going: Any = True if stop is None else ~stop(state.value)
-        path = world.play(key, state.policy)
-        counts = state.counts.add(path, going)
-        if bonus is None:
-            actions, value = any_actions(tie_key), state.value  # type: ignore[arg-type]
-        else:
-            actions, values, _ = backup(counts, dtype, bonus, growth=growth, tie_key=tie_key)
-            value = (world.initial * values).sum()
-        errors = errors_of(counts) if mixture else []
+        episode = world.play(key, state.policy)
+        counts = state.counts.add(episode, going)
+        estimate = world.estimate(counts)
+        policy, value = explore(estimate, tie_key)
+        errors = planning_errors(estimate) if mixture else []
         sums = [summed.add(error * going) for summed, error in zip(state.summed_errors, errors, strict=True)]
-        log = state.history and jax.tree.map(
-            lambda rows, row: lax.dynamic_update_index_in_dim(rows, row, state.episodes, 0), state.history, path
-        )
-        return ExplorerState(counts, actions, value, state.episodes + going, errors, sums, log)
+        log = state.history and state.history.record(state.episodes, episode, going)
+        # Once the value is NaN the episodes are arbitrary, so it stays NaN.
+        return ExplorerState(counts, policy, value + 0 * state.value, state.episodes + going, errors, sums, log)
 
     def metrics(state: ExplorerState) -> Metrics:
-        errors = state.errors if mixture else errors_of(state.counts)
+        errors = state.errors if mixture else planning_errors(world.estimate(state.counts))
         means = [summed.mean(state.episodes, error) for summed, error in zip(state.summed_errors, errors, strict=False)]
         found = {"error": errors[0]}
         if mixture:
             found["mixture_error"] = means[0]
-        if bonus is not None:
+        if strategy.backup is not None:
             found["exploration_value"] = state.value
         if rewards is not None:
             found |= over_rewards(errors[1], *means[1:])
         if stop is not None:
             found |= {"stopped": stop(state.value), "episodes": state.episodes}
-        return found
+        return checks.voided(found, ~jnp.isnan(state.value))
 
-    return Algorithm(init, step, metrics, min(history or max_episodes(H), max_episodes(H)), REWARD_DIMS)
+    return Algorithm(init, world.working(step), metrics, min(history or max_episodes(H), max_episodes(H)), REWARD_DIMS)

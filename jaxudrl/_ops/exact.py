@@ -1,0 +1,171 @@
+"""Values, gaps and errors that stay right under large penalties, offsets and long horizons.
+
+Tables are `[1 or H, A, S]`, as in `bellman`. Values are `Wide`, and each row of a kernel counts as
+summing to exactly one.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxudrl import _checks as checks
+from jaxudrl._ops import bellman, wide
+from jaxudrl._ops.arrays import entry, inner, keep_positive, largest, rows, stored
+from jaxudrl._ops.bellman import at_step
+from jaxudrl._ops.kernel import Kernel
+from jaxudrl._ops.wide import Wide
+
+_LONG_HORIZON = 1024  # Over more steps an ordinary sum of gaps could drift by a part in 10,000.
+
+
+class Spacing(NamedTuple):
+    """Two means of the non-zero differences between rewards; infinite if there are none.
+
+    No constant changes them, and huge rewards hardly change the first.
+    """
+
+    harmonic: Array
+    geometric: Array
+
+    @staticmethod
+    def of(reward: Any) -> "Spacing":
+        """Of `[..., 1 or H, A, S]` rewards: from each action to the best, and between the states' best."""
+        xp = checks.namespace(reward)
+        reward = xp.asarray(lax.stop_gradient(reward) if xp is jnp else reward)
+        best = reward.max(-2, keepdims=True)
+        others = [reward, best.max(-1, keepdims=True), best.min(-1, keepdims=True), xp.roll(best, 1, -1)]
+        steps = xp.concatenate([abs(best - other) for other in others], -2).reshape(*reward.shape[:-3], -1)
+        counted = steps > xp.finfo(reward.dtype).tiny
+        count, least = counted.sum(-1, dtype=reward.dtype), xp.where(counted, steps, xp.inf).min(-1)
+        some, count = count > 0, xp.maximum(count, 1)
+        steps = xp.where(counted, steps, 1)
+        inverses = (xp.where(counted, least[..., None], 0) / steps).sum(-1)  # Scaled, against overflow.
+        geometric = xp.where(some, xp.exp(xp.log(steps).sum(-1) / count), xp.inf)
+        return Spacing(least * (count / xp.maximum(inverses, 1)), geometric)
+
+
+def common_part(reward: Array) -> Array:
+    """For each step, what the best rewards of all states have in common: the one nearest zero, or zero."""
+    best = lax.stop_gradient(reward).max(-2)
+    return jnp.clip(0, best.min(-1), best.max(-1))
+
+
+def without_rounding(gaps: Array, sizes: Array, spacing: Array, terms: int) -> Array:
+    """Zero in place of the gaps that rounding explains, between sums of `terms` terms whose sizes add up to `sizes`.
+
+    One part covers the arithmetic. The other covers inputs such as 0.1 + 0.2 against 0.3, and stays
+    far under the rewards' `spacing`, however large a penalty or a long horizon makes the sums.
+    """
+    eps = float(jnp.finfo(gaps.dtype).eps)
+    tolerance = eps**2 * (4 + terms**0.5) * sizes + eps * jnp.minimum(4 * sizes, 8 * spacing)
+    return jnp.where(gaps <= tolerance, 0, gaps)
+
+
+def weighted_sum(kernel: Kernel, values: Wide) -> Wide:
+    """`Kernel.expect` for `[S]` wide values."""
+    reached = values if kernel.successors is None else values.map(lambda x: rows(x, kernel.successors))
+    return wide.inner(kernel.weights, reached)
+
+
+def _expectation(kernel: Kernel) -> Callable[[Wide], Wide]:
+    row_sums = wide.total(lax.stop_gradient(kernel.weights))
+    return lambda values: stored(weighted_sum(kernel, values) / row_sums)
+
+
+def _at(table: Wide, step: Array) -> Wide:
+    return table.map(lambda x: at_step(x, step))
+
+
+class Optimum(NamedTuple):
+    q: Array  # [H, A, S]
+    gaps: Array  # [H, A, S]: V* - Q*, exactly zero for an optimal action.
+
+
+@partial(jax.jit, static_argnames="horizon")
+def optimal(kernel: Kernel, reward: Array | Wide, horizon: int) -> Optimum:
+    """Backward induction. A constant per step changes no gap, so the recursion leaves out the `common_part`."""
+    common, spacing = common_part(wide.rounded(reward)), Spacing.of(wide.rounded(reward)).harmonic
+    rest, expect = Wide.of(reward) - common[:, None, None], _expectation(kernel)
+
+    def back(after: tuple[Wide, Array, Wide], step: Array) -> tuple[tuple[Wide, Array, Wide], Optimum]:
+        values, size, left_out = after
+        q, left_out = stored(expect(values) + _at(rest, step)), left_out + at_step(common, step)
+        values, gaps = wide.best_and_gaps(q)
+        # Rewards of both signs cancel, so the values themselves would understate the rounding.
+        sizes = lax.stop_gradient(abs(at_step(rest.high, step)) + kernel.expect(size))
+        size = largest(jnp.where(gaps == 0, sizes, 0))
+        gaps = without_rounding(gaps, jnp.maximum(sizes, size), spacing, len(kernel.weights))
+        return (values, size, left_out), Optimum((q + left_out).high, gaps)
+
+    zeros = jnp.zeros(kernel.n_states, common.dtype)
+    return lax.scan(back, (Wide.of(zeros), zeros, Wide.of(zeros[0])), jnp.arange(horizon), reverse=True)[1]
+
+
+@partial(jax.jit, static_argnames="horizon")
+def quick_gaps(kernel: Kernel, reward: Array, horizon: int) -> Array:
+    """The gaps of `optimal` in ordinary floats, for rewards on [0, 1] that need no more."""
+
+    def back(values: Array, step: Array) -> tuple[Array, Array]:
+        least = values.min()  # Left out, so that rounding does not grow with the steps.
+        q = stored(at_step(reward, step) + kernel.expect(values - least))
+        values = stored(largest(q))
+        gaps = values - q
+        return values, jnp.where(gaps <= 8 * jnp.finfo(q.dtype).eps * (values + least), 0, gaps)
+
+    return lax.scan(back, jnp.zeros(kernel.n_states, reward.dtype), jnp.arange(horizon), reverse=True)[1]
+
+
+@jax.jit
+def arm_gaps(weights: Array, paid: Array) -> Array:
+    """How far each arm's mean is below the best, from `[O, A]` probabilities or equally many draws, and payments."""
+    rest, spacing = Wide.of(paid) - jnp.clip(0, paid.min(), paid.max()), Spacing.of(paid.T[None]).harmonic
+    mass = wide.inner(weights, Wide.of(jnp.ones_like(paid)))
+    mass = Wide(jnp.where(mass.high == 0, 1, mass.high), mass.low)
+    gaps = wide.best_and_gaps(wide.inner(weights, rest) / mass)[1]
+    sizes = inner(weights, abs(rest.high)) / mass.high
+    return without_rounding(gaps, jnp.maximum(sizes, jnp.where(gaps == 0, sizes, 0).max()), spacing, len(weights))
+
+
+@jax.jit
+def evaluate(kernel: Kernel, reward: Array, policy: Array) -> tuple[Array, Array]:
+    """V `[H, S]` and Q `[H, A, S]` of `[H, A, S]` probabilities."""
+    expect = _expectation(kernel)
+
+    def back(values: Wide, step: Array) -> tuple[Wide, tuple[Array, Array]]:
+        q = stored(expect(values) + at_step(reward, step))
+        values = wide.mean(entry(policy, step), q)
+        return values, (values.high, q.high)
+
+    final = Wide.of(jnp.zeros(kernel.n_states, reward.dtype))
+    return lax.scan(back, final, jnp.arange(len(policy)), reverse=True)[1]
+
+
+@jax.jit
+def occupancy(kernel: Kernel, initial: Array, policy: Array) -> Array:
+    """The probability `[H, S]` of each state under `[H, A, S]` probabilities."""
+
+    def advance(mass: Array, rule: Array) -> tuple[Array, Array]:
+        # Rounded rows would gain or lose a little at every step.
+        mass = keep_positive(mass / lax.stop_gradient(mass.sum()))
+        return kernel.push(rule * mass), mass
+
+    return lax.scan(advance, initial, policy)[1]
+
+
+@jax.jit
+def shortfall(kernel: Kernel, by_row: Array | None, initial: Array, gaps: Array, actions: Array) -> Array:
+    """`bellman.shortfall` for any horizon."""
+    if len(gaps) <= _LONG_HORIZON:
+        return bellman.shortfall(kernel, by_row, initial, gaps, actions)
+    expect = _expectation(kernel)
+
+    def back(loss: Wide, step: Array) -> tuple[Wide, None]:
+        by_pair = stored(expect(loss) + entry(gaps, step))
+        return by_pair.map(lambda x: bellman.pick(x, entry(actions, step))), None
+
+    loss, _ = lax.scan(back, Wide.of(jnp.zeros_like(initial)), jnp.arange(len(gaps)), reverse=True)
+    return (initial * loss.high).sum()

@@ -1,0 +1,114 @@
+"""Backward induction on an estimated kernel, for any rule that gives a step's Q. Tables over pairs are `[A, S]`."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxudrl._ops.arrays import stored_flat
+from jaxudrl._ops.bellman import at_step, put_step
+from jaxudrl._ops.counts import Estimate
+from jaxudrl._ops.greedy import greedy
+from jaxudrl._ops.keys import uniform
+from jaxudrl._ops.rewards import UnitReward
+from jaxudrl._ops.wide import Number, Wide, rounded
+from jaxudrl._tracing import programs
+
+
+class Step(NamedTuple):
+    """What the rule for Q is given at one step.
+
+    Where the reward has a baseline, it is left out of `reward`, and what it adds up to is left out
+    of `next_values` and `ceiling`. That moves Q by a constant, which `induction` puts back.
+    """
+
+    h: Array  # From 0.
+    reward: Any  # [A, S]
+    next_values: Any  # [S]
+    ceiling: Any  # One number, or [A, S].
+    left_out: Any  # Of `next_values`.
+
+    def true_next_values(self) -> Array:
+        """`next_values` as ordinary floats, with nothing left out."""
+        return jnp.asarray(rounded(self.next_values if self.left_out is None else self.left_out + self.next_values))
+
+
+class Greedy(NamedTuple):
+    """The result of a backward pass."""
+
+    actions: Array  # [H, S]
+    values: Array  # [S]: those of the first step.
+    q: Any  # [H, A, S], if the ceiling was such a table.
+
+    def fault(self) -> Array:
+        """Zero, or NaN if a bonus was NaN. The actions are then arbitrary, and their error must say so."""
+        return 0 * self.values.sum()
+
+
+def induction(
+    rule: Callable[[Step], Any],
+    estimate: Estimate,
+    reward: UnitReward | None = None,
+    *,
+    ceiling: Any = None,
+    value_cap: Callable[[Array], Any] | None = None,
+    final: Array | None = None,
+    tie_key: Array | None = None,
+) -> Greedy:
+    """From the last step to the first: `Q_h = rule(step)`, `V_h = max_a Q_h`, and the greedy actions.
+
+    Args:
+        rule: gives the `[A, S]` Q of a step.
+        estimate: for its sizes and dtype.
+        reward: None for zero.
+        ceiling: what the rule is told: a number, or an `[H, A, S]` table, which the new Q then replaces.
+        value_cap: from h to the most that `V_h` may be.
+        final: the `[S]` values after the last step; None for zero.
+        tie_key: breaks ties at random. Without it they go to the first action.
+    """
+    (H, S), dtype = estimate.arrivals.shape, estimate.dtype
+    noise = None if tie_key is None else uniform(tie_key, (H, S), dtype)
+    has_table = np.ndim(rounded(ceiling)) > 0
+
+    def in_one_precision(rewards: Number | None, baseline: Wide | None) -> Greedy:
+        def left_out(h: Any) -> Wide | None:
+            return None if baseline is None else baseline * (H - h)
+
+        def back(h: Any, actions: Array, values: Any, table: Any) -> Greedy:
+            cap, paid = _at(table, h) if has_table else ceiling, 0.0 if rewards is None else _at(rewards, h)
+            shift = left_out(h)
+            q = rule(Step(h, paid, values, cap if shift is None else -shift + cap, left_out(h + 1)))
+            q = jax.tree.map(stored_flat, q)
+            values, chosen = greedy(q, None if noise is None else at_step(noise, h))
+            if has_table:
+                table = jax.tree.map(lambda x, new: put_step(x, new, h), table, q if shift is None else q + shift)
+            values = values if value_cap is None else jnp.minimum(values, value_cap(h))
+            return Greedy(put_step(actions, chosen, h), values, table)
+
+        # The last step is taken apart: with next values known to be zero it needs no product.
+        table = (rounded(ceiling) if baseline is None else ceiling) if has_table else None
+        last = back(
+            np.int32(H - 1), jnp.zeros((H, S), jnp.int32), np.zeros(S, dtype) if final is None else final, table
+        )
+        steps = jnp.arange(H - 1, dtype=jnp.int32)
+        actions, values, table = lax.scan(lambda after, h: (back(h, *after), None), last, steps, reverse=True)[0]
+        values = values if baseline is None else rounded(baseline * H + values)
+        return Greedy(actions, values, Wide.of(table) if isinstance(ceiling, Wide) else table)
+
+    return in_one_precision(None, None) if reward is None else reward.in_its_precision(in_one_precision)
+
+
+def once_if_possible(function: Callable[[Array, Array], Array], estimate: Estimate) -> Callable[[Step], Array]:
+    """`function(h, next_values)` as a function of the step. If its trace reads neither, it is computed here, once."""
+    example = np.int32(0), np.zeros(estimate.arrivals.shape[1], estimate.dtype)
+    if programs.depends(jax.make_jaxpr(function)(*example), [True, True])[0]:
+        return lambda step: function(step.h, step.true_next_values())
+    result = stored_flat(function(*jax.tree.map(jnp.asarray, example)))
+    return lambda _: result
+
+
+def _at(table: Any, h: Array) -> Any:
+    return jax.tree.map(lambda x: at_step(x, h), table)
