@@ -8,12 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from jaxudrl import _checks as checks
+from jaxudrl import _checks as checks, _tables as tables
+from jaxudrl._checks import Real
 from jaxudrl._files import replacing
-from jaxudrl.mdp import MDP, Table, require_mdp
+from jaxudrl.mdp import MDP, Table, arguments, require_mdp
 
-FORMAT = 1
-_FIELDS = ("transition", "horizon", "reward", "transition_reward", "initial", "terminal", "state_names", "action_names")
+FORMAT = 2
+_OUTCOMES = ("outcome_probabilities", "outcome_rewards", "outcome_rows")  # A file's names for `reward_outcomes`.
+_FIELDS = ["transition", "horizon", "reward", "transition_reward", "initial", "terminal", "available", "discount"]
+_FIELDS += ["reward_noise", *_OUTCOMES, "state_names", "action_names"]
 
 
 def from_arrays(
@@ -23,22 +26,32 @@ def from_arrays(
     initial: Table | None = None,
     *,
     layout: str = "SAS",
-    transition_reward: Table | None = None,
+    available: Table | None = None,
+    discount: Real = 1.0,
+    reward_noise: Real | str | None = None,
     terminal: Table | None = None,
+    transition_reward: Table | None = None,
+    reward_outcomes: Sequence[Table] | None = None,
     state_names: Sequence[str] | None = None,
     action_names: Sequence[str] | None = None,
 ) -> MDP:
-    """An `MDP` with terminal states, or from arrays whose first axis is the action.
+    """An `MDP` from arrays as other tools hold them: action first, sparse, or with -inf for a missing action.
+
+    Any table may be a scipy sparse matrix, or a list of them, as pymdptoolbox takes one for each action.
 
     Args:
-        transition: `[S, A, S']`, or as `layout` says.
+        transition: `[S, A, S']`, or as `layout` says. An axis H in front gives a kernel for each step.
         horizon: the number of steps.
-        reward: `[S]`, `[S, A]` or `[H, S, A]`, in either layout.
+        reward: `[S]`, `[S, A]` or `[H, S, A]`, in either layout. An action that pays -inf is unavailable.
         initial: `[S]` probabilities. Default state 0.
         layout: `"SAS"`, or `"ASS"` for pymdptoolbox's `[A, S, S']`. It is never guessed.
-        transition_reward: a reward that depends on the next state, laid out like `transition`.
+        available: `[S, A]` booleans, in either layout.
+        discount: as in `MDP`.
+        reward_noise: as in `MDP`.
         terminal: state numbers, or an `[S]` mask of booleans. These states are never left and pay
             nothing, whatever their rows say; entering one pays as usual.
+        transition_reward: a reward that depends on the next state, laid out like `transition`.
+        reward_outcomes: as in `MDP`, with the state first in either layout.
         state_names: one label per state.
         action_names: one label per action.
 
@@ -51,51 +64,53 @@ def from_arrays(
     actions_first = checks.choice("layout", layout, ("SAS", "ASS")) == "ASS"
 
     def by_state(name: str, value: Table) -> Any:
-        table = checks.numbers(name, value)
-        if actions_first and (table.ndim != 3 or table.shape[1] != table.shape[2]):
+        table = _dense(name, value)
+        if actions_first and (table.ndim not in (3, 4) or table.shape[-2] != table.shape[-1]):
             raise ValueError(f'{name} has shape {list(table.shape)}; with layout="ASS" it must be [A, S, S\'].')
-        return table.swapaxes(0, 1) if actions_first else table
+        return table.swapaxes(-3, -2) if actions_first else table
 
-    kernel = by_state("transition", transition)
+    H = checks.whole("horizon", horizon, 1, checks.MAX_HORIZON)
+    kernel = tables.kernel_shaped(by_state("transition", transition), H)
+    S, A = kernel.shape[-3:-1]
     paid = None if transition_reward is None else by_state("transition_reward", transition_reward)
-    rewards = None if reward is None else checks.numbers("reward", reward)
-    if kernel.ndim == 3 and kernel.shape[0] == kernel.shape[2]:  # Otherwise MDP says what is wrong.
-        S, A, _ = kernel.shape
-        checks.problem_size(S, A)
-        if rewards is not None and rewards.shape == (S,):
-            rewards = rewards[:, None].repeat(A, 1)
-        if rewards is not None and actions_first and rewards.shape == (A, S, S):
-            raise ValueError("reward has shape [A, S, S']: pass it as transition_reward.")
-        if terminal is not None:
-            ends = _mask(terminal, S)
-            dtype = checks.float_type(kernel)
-            kernel = _with_rows(kernel, ends, np.eye(S, dtype=bool)[:, None], dtype)
-            if rewards is not None and rewards.shape[-2:] == (S, A):
-                rewards = checks.namespace(rewards).where(ends[:, None], 0, rewards)
-            if paid is not None and paid.shape == kernel.shape:
-                paid = _with_rows(paid, ends, False, dtype)
+    rewards = None if reward is None else _dense("reward", reward)
+    if rewards is not None and rewards.shape == (S,):
+        rewards = rewards[:, None].repeat(A, 1)
+    if rewards is not None and actions_first and rewards.shape == (A, S, S):
+        raise ValueError("reward has shape [A, S, S']: pass it as transition_reward.")
+
+    exists = np.ones((S, A), bool) if available is None else tables.availability(_dense("available", available), S, A)
+    if rewards is not None and rewards.shape[-2:] == (S, A) and not checks.is_traced(rewards):
+        exists &= ~np.isneginf(rewards).reshape(-1, S, A).all(0)
+    if paid is not None and paid.shape[-3:] == (S, A, S) and not checks.is_traced(paid):
+        exists &= ~np.isneginf(paid).reshape(-1, S, A, S).all((0, 3))
     return MDP(
-        kernel, horizon, rewards, initial, transition_reward=paid, state_names=state_names, action_names=action_names
+        kernel,
+        H,
+        rewards,
+        None if initial is None else _dense("initial", initial),
+        available=exists,
+        discount=discount,
+        reward_noise=reward_noise,
+        terminal=terminal,
+        transition_reward=paid,
+        reward_outcomes=reward_outcomes,
+        state_names=state_names,
+        action_names=action_names,
     )
 
 
-def _with_rows(table: Any, states: np.ndarray, rows: Any, dtype: np.dtype) -> Any:
-    """A copy of an `[S, A, S']` table with other rows for these states."""
-    with np.errstate(over="ignore"):  # MDP names an entry that is too large.
-        return checks.namespace(table).where(states[:, None, None], rows, table.astype(dtype))
-
-
-def _mask(terminal: Table, states: int) -> np.ndarray:
-    if checks.is_traced(terminal):
-        raise ValueError("terminal cannot be traced. Give it as a list or a NumPy array.")
-    given = np.atleast_1d(checks.numbers("terminal", terminal))
-    if given.dtype == bool:
-        checks.shape("terminal, as a mask,", given, S=(states,))
-        return given
-    numbers = checks.indices("terminal", given, states, "states")
-    if len(np.unique(numbers)) < numbers.size:
-        raise ValueError("terminal lists a state twice. If it is a mask, make it boolean: terminal.astype(bool).")
-    return np.isin(np.arange(states), numbers)
+def _dense(name: str, value: Any) -> Any:
+    """An array from an array, from a sparse matrix, or from nested sequences of sparse matrices."""
+    shape, first = [], value
+    while isinstance(first, list | tuple) or (isinstance(first, np.ndarray) and first.dtype == object and first.ndim):
+        shape.append(len(first))
+        first = first[0] if len(first) else None
+    if not hasattr(first, "toarray"):
+        is_ragged = isinstance(value, np.ndarray) and value.dtype == object and value.ndim
+        return checks.numbers(name, value.tolist() if is_ragged else value)
+    checks.size(name, (*shape, *first.shape))
+    return checks.numbers(name, [_dense(name, part) for part in value] if shape else value.toarray())
 
 
 def save(mdp: MDP, path: str | os.PathLike[str]) -> None:
@@ -113,21 +128,23 @@ def save(mdp: MDP, path: str | os.PathLike[str]) -> None:
     """
     if Path(path).suffix.lower() != ".npz":
         raise ValueError(f"An MDP is saved as .npz, so {path} needs that ending.")
-    given = vars(mdp if isinstance(mdp, MDP) else require_mdp(mdp))  # Any precision can be saved.
-    fields: dict[str, Any] = {name: np.asarray(x) for name, x in given.items() if x is not None}
-    if "transition_reward" in fields:
-        del fields["reward"]
+    given = arguments(mdp if isinstance(mdp, MDP) else require_mdp(mdp))  # Any precision can be saved.
+    given.update(zip(_OUTCOMES, given.pop("reward_outcomes", ()), strict=False))
+    fields: dict[str, Any] = {name: np.asarray(value) for name, value in given.items()}
     with replacing(Path(path)) as file:
         np.savez_compressed(file, jaxudrl_format=FORMAT, **fields)
 
 
-def from_npz(path: str | os.PathLike[str], horizon: int | None = None, *, layout: str = "SAS") -> MDP:
+def from_npz(path: str | os.PathLike[str], horizon: int | None = None, *, layout: str = "SAS", **options: Any) -> MDP:
     """An MDP from a `.npz` file whose arrays are named after the arguments of `from_arrays`.
+
+    The parts of `reward_outcomes` are named `outcome_probabilities`, `outcome_rewards` and `outcome_rows`.
 
     Args:
         path: the file. Nothing in it is unpickled.
-        horizon: if given, it replaces the file's.
+        horizon: if given, it replaces the file's. A kernel for each step needs none.
         layout: as in `from_arrays`.
+        **options: further keywords for `from_arrays`, such as `discount`. They replace the file's.
     """
     try:
         with zipfile.ZipFile(path) as archive:
@@ -137,8 +154,9 @@ def from_npz(path: str | os.PathLike[str], horizon: int | None = None, *, layout
             f"{path} is damaged or is no .npz file. Write it with np.savez(path, transition=...)."
         ) from None
     if "transition" not in sizes or sizes.keys() - {*_FIELDS, "jaxudrl_format"}:
+        later = " Or it is from a later release: upgrade jaxudrl." if "jaxudrl_format" in sizes else ""
         raise ValueError(
-            f"{path} holds {', '.join(sizes)}. It needs transition, and may hold: {', '.join(_FIELDS[1:])}."
+            f"{path} holds {', '.join(sizes)}. It needs transition, and may hold: {', '.join(_FIELDS[1:])}.{later}"
         )
     if max(sizes.values()) > 8 * checks.MAX_ENTRIES + 1024:
         raise ValueError(
@@ -151,12 +169,17 @@ def from_npz(path: str | os.PathLike[str], horizon: int | None = None, *, layout
         raise ValueError(f"{path} must hold plain arrays of numbers or text, and be whole: {error}") from None
     if fields.pop("jaxudrl_format", FORMAT) > FORMAT:
         raise ValueError(f"{path} is from a later release. Upgrade jaxudrl.")
-    fields["horizon"] = require_horizon(fields.get("horizon") if horizon is None else horizon, path)
-    return from_arrays(**fields, layout=layout)
+    steps = len(fields["transition"]) if np.ndim(fields["transition"]) == 4 else None
+    fields["horizon"] = require_horizon(fields.get("horizon", steps) if horizon is None else horizon, path)
+    if fields.keys() & set(_OUTCOMES):
+        fields["reward_outcomes"] = [fields.pop(name) for name in _OUTCOMES if name in fields]
+    return from_arrays(**fields | options, layout=layout)
 
 
-def _in_working_precision(array: np.ndarray) -> np.ndarray:
-    """Rounded as it is read, so that a large file is not held in float64 throughout."""
+def _in_working_precision(array: np.ndarray) -> Any:
+    """Rounded as it is read, so that a large file is not held in float64 throughout. A scalar stays exact."""
+    if array.ndim == 0:
+        return array.item()
     with np.errstate(over="ignore"):
         return array.astype(checks.float_type(array), copy=False) if array.dtype.kind == "f" else array
 
