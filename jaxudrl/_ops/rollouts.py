@@ -16,13 +16,16 @@ from jax import Array, lax
 from jaxudrl import _checks as checks
 from jaxudrl._ops import stream_tables
 from jaxudrl._ops.arrays import entry, stored, within
+from jaxudrl._ops.bellman import put_step
 from jaxudrl._ops.command_model import CommandModel
 from jaxudrl._ops.draws import draw, drawing, move
 from jaxudrl._ops.kernel import Kernel
 from jaxudrl._ops.keys import uniform_pair, uniform_pair_at
 from jaxudrl._tracing import survey
+from jaxudrl._tracing.target import on
 
 Noise = Callable[[Array | int], tuple[Array, Array]]  # From a row's number to its two uniform numbers.
+Act = Callable[[Array, Array], tuple[Array, Array]]  # From a state and the time to an action and the next state.
 
 
 class Played(NamedTuple):
@@ -83,16 +86,37 @@ class Player:
         first = simulator.skipped[0] + row
         command = simulator.skipped[1] + draw(simulator.first_commands, row, for_command)  # (h - 1) * G + g
 
-        def act(state: Array, time: Array) -> tuple[Array, tuple[Array, Array, Array]]:
+        def act(state: Array, time: Array) -> tuple[Array, Array]:
             for_action, for_move = noise(time)
             # Past its end a trajectory follows any valid rule.
             action = self._choose(jnp.maximum(command - time * G, 0) * S + state, for_action)
-            after = stored(move(simulator.kernel, simulator.moves, state, action, for_move)[1])
-            return after, (state, action, after)
+            return action, move(simulator.kernel, simulator.moves, state, action, for_move)[1]
 
-        _, steps = lax.scan(act, first, jnp.arange(H, dtype=jnp.int32))
-        goals_in_all = np.int32(G)
-        return Played(*steps, lax.div(command, goals_in_all) + 1, lax.rem(command, goals_in_all))
+        # Nothing is negative, which spares the corrections of // and %.
+        return Played(*_walk(act, first, H), lax.div(command, np.int32(G)) + 1, lax.rem(command, np.int32(G)))
+
+
+def _walk_on_cpu(act: Act, first: Array, steps: int) -> tuple[Array, Array, Array]:
+    # One table of states, into which each is drawn directly.
+    def advance(time: Array, so_far: tuple[Array, Array]) -> tuple[Array, Array]:
+        states, actions = so_far
+        action, after = act(stored(entry(states, time)), time)
+        return put_step(states, after, time + 1), put_step(actions, action, time)
+
+    empty = jnp.broadcast_to(first, (steps + 1, *first.shape)), jnp.zeros((steps, *first.shape), jnp.int32)
+    states, actions = lax.fori_loop(np.int32(0), np.int32(steps), advance, empty)
+    return states[:-1], actions, states[1:]
+
+
+@on("cpu", _walk_on_cpu)
+def _walk(act: Act, first: Array, steps: int) -> tuple[Array, Array, Array]:
+    """The state, the action and the next state at each step."""
+
+    def advance(state: Array, time: Array) -> tuple[Array, tuple[Array, Array, Array]]:
+        action, after = act(state, time)
+        return after, (state, action, after)
+
+    return lax.scan(advance, first, jnp.arange(steps, dtype=jnp.int32))[1]
 
 
 @partial(jax.jit, static_argnums=3)

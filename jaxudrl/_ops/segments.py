@@ -39,8 +39,8 @@ def add_segments(counts: Array, goal_map: Array, played: Played, chosen: Selecti
     """Add the segments of a trajectory, or of a batch, to `[H, G, S, A]` counts."""
     H, G, S, A = counts.shape
     steps, alone = len(played.actions), played.lengths.ndim == 0
-    reached = lookup(goal_map, played.next_states)
-    played, reached = stored((played._replace(next_states=None), reached))  # type: ignore[arg-type]
+    reached, *about = stored((lookup(goal_map, played.next_states), played.lengths, played.goals))
+    played = Played(*played[:3], *about)
 
     def add(counts: Array, first: Times, last: Times) -> Array:
         lengths, goals, states, actions, valid = _cut(played, reached, first, last, H, chosen)
