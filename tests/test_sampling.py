@@ -143,15 +143,26 @@ def test_a_points_thresholds_do_not_depend_on_how_dense_the_rest_of_its_sweep_is
 
 def test_a_points_draws_do_not_depend_on_the_other_values_of_its_axis():
     rng, S = np.random.default_rng(1), 20
-    sparse, dense = oracles.random_kernel(rng, S, 2, 6), oracles.random_kernel(rng, S, 2)
-    initial, commands = np.r_[0, 0, rng.dirichlet(np.ones(S - 2))], np.r_[[np.zeros(S)], [rng.dirichlet(np.ones(S))]]
+    initial, commands = np.r_[0, 0, rng.dirichlet(np.ones(S - 2))], [np.zeros(S), rng.dirichlet(np.ones(S))]
+    sparse = ju.CommandExtension(ju.MDP(oracles.random_kernel(rng, S, 2, 6), 2, initial=initial), None, commands)
+    dense, _ = oracles.random_task(1, states=S, horizon=2, goals=S)
 
     def build(x):
-        mdp = ju.MDP((1 - x) * sparse + x * dense, 2, initial=(1 - x) * initial + x / S)
-        return ju.eudrl.sampled(ju.CommandExtension(mdp, None, (1 - x) * commands + x / (2 * S)), 100_000)
+        task = jax.tree.map(lambda a, b: (1 - x) * a + x * b if a.dtype.kind == "f" else a, sparse, dense)
+        return ju.eudrl.sampled(task, 100_000)
 
     alone, among_others = (
         oracles.quiet_sweep(build, {"x": values}, seeds=4, steps=2, states=True)["state.policy"].sel(x=0)
         for values in ([0.0], [0.0, 0.5])
     )
     assert_array_equal(alone, among_others)
+
+
+def test_a_huge_batch_of_one_step_does_not_depend_on_the_kernels_layout():
+    task, _ = oracles.random_task(2, states=40, horizon=1, branching=15)
+
+    def iteration(task):
+        learner = ju.eudrl.sampled(task, 10**8, segments="trailing")
+        return learner.step(KEY, learner.init(KEY)).policy
+
+    assert_array_equal(iteration(task), jax.jit(iteration)(task))

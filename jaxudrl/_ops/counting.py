@@ -15,6 +15,7 @@ from jax import Array, lax
 from jaxudrl import _checks as checks
 from jaxudrl._ops.arrays import total
 from jaxudrl._ops.command_model import CommandModel
+from jaxudrl._ops.kernel import Kernel
 from jaxudrl._ops.keys import fold_in
 from jaxudrl._ops.multinomial import multinomial
 from jaxudrl._ops.rollouts import Played, Player, Simulator
@@ -35,7 +36,9 @@ def segment_counter(
     batch_size = checks.whole("batch_size", batch_size, 1, checks.MAX_COUNT // H)
     # A binomial draw costs about as much as 50 trajectories of one step.
     if H == 1 and batch_size > 50 * G * S * model.kernel.n_actions:
-        return partial(_counts_of_one_step, model, batch_size, chosen)
+        # A large binomial feels the last bit of W, so W must not depend on whether the kernel is stored sparsely.
+        dense = Kernel(model.kernel.dense().transpose(2, 1, 0))
+        return partial(_counts_of_one_step, model._replace(kernel=dense), batch_size, chosen)
     return partial(_counts, Simulator.of(model, initial, commands), model.goal_map, batch_size, chosen)
 
 
