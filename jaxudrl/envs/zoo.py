@@ -25,10 +25,9 @@ def _paying(states: int, actions: int, where: Any) -> np.ndarray:
 
 
 def _smallest(rows: np.ndarray, count: int) -> np.ndarray:
-    """Where each row's `count` smallest entries are."""
-    # A partition's order depends on the processor. On x86 it sorts rows of up to 256, so those are sorted everywhere.
-    order = rows.argsort() if rows.shape[1] <= 256 else rows.argpartition(count - 1)
-    return order[:, :count].astype(np.int16)
+    """Where each row's `count` smallest entries are, smallest first."""
+    chosen = rows.argpartition(count - 1)[:, :count]  # In an order that depends on the processor.
+    return np.take_along_axis(chosen, np.take_along_axis(rows, chosen, 1).argsort(), 1).astype(np.int16)
 
 
 def two_state(alpha: Real) -> MDP:
