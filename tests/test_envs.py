@@ -36,6 +36,7 @@ def assert_same(first, second):
         lambda x: ju.envs.river_swim(ends=x),
         lambda x: ju.envs.hard(x, x),
         ju.envs.ucb_clip_instance,
+        lambda x: ju.envs.combination_lock(2, 2, x, x),
         lambda x: ju.envs.random_mdp(6, 2, branching=3, concentration=x),
         lambda x: ju.envs.bandit([[x, 1 - x], [0, 1]]),
     ],
@@ -90,6 +91,14 @@ def test_a_random_mdp_depends_on_its_seed_alone(setting, value):
         jax.config.update(setting, before)
     released = [[0.3647206, 0.4282893, 0.2069901], [0.3257585, 0.1798548, 0.4943866], [0.6092669, 0.0380814, 0.3526516]]
     assert_allclose(np.asarray(mdp.transition)[:, 0], released, atol=3e-7)
+
+
+def test_a_large_random_mdp_gives_its_draws_to_the_successors_in_sorted_order():
+    generator, branching = np.random.default_rng(1), 40
+    generator.random(300)  # The rewards.
+    order = generator.random((300, 300)).argsort()[:, :branching]
+    rows = np.asarray(ju.envs.random_mdp(300, 1, branching=branching, seed=1).transition)[:, 0]
+    assert_allclose(np.take_along_axis(rows, order, 1), dirichlet_rows(1, 1.0, 300, branching), rtol=1e-6)
 
 
 def test_random_rows_are_dirichlet_across_blocks_and_have_a_gradient():
@@ -180,9 +189,39 @@ def test_maps_as_people_save_them(text, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("layout", "legend"),
+    [
+        (MAP.split(), None),
+        (np.array([list(row) for row in MAP.split()], "c"), None),
+        (MAP.replace("#", "x"), None),
+        ("A w\n o \n  G\n", {"w": "#", " ": ".", "o": "H", "A": "S"}),
+        ("s.S\n.H.\n..G", {"S": "#"}),
+        (np.array([[2, 0, 1], [0, 4, 0], [0, 0, 3]], float), dict(enumerate(".#SGH"))),
+        ("type octile\nheight 3\nwidth 3\nmap\naGT\nSb.\n..c", {"a": "S", "b": "H", "c": "G"}),
+    ],
+)
+def test_maps_in_other_letters(layout, legend):
+    assert_same(ju.envs.gridworld(layout, 3, legend=legend), ju.envs.gridworld(MAP, 3))
+
+
+def test_goals_that_end_the_episode_give_frozen_lake():
+    rows = ["SFFF", "FHFH", "FFFH", "HFFG"]
+    ours = ju.envs.gridworld(rows, 9, goal_ends=True)
+    lake = ju.envs.from_gymnasium("FrozenLake-v1", 9, desc=rows, is_slippery=False)
+    for name in ("transition", "reward"):
+        assert_array_equal(getattr(ours, name), np.asarray(getattr(lake, name))[:, ::-1])
+    assert_array_equal(ours.terminal, lake.terminal)
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("S.\n.x", "Line 2 .* 'X'"),
+        ("S.\n.w", "Line 2 .* 'w'.* legend"),
+        ("0110\n0001", "Line 1 .* '0'.* legend"),
+        ("state,action,next_state,probability\n0,0,0,1", "does not look like a grid"),
+        ("Notes on the maze.\nIt has four rooms.", "does not look like a grid"),
+        ("type octile\nheight 2\nwidth 3\nmap\n...", "header says"),
+        ([["S", ".."]], "one letter for each cell"),
         ("S..\n.G", "Line 2 .* 2 cells"),
         ("S .#\n#. G", "Spaces are not cells"),
         (" ", "empty"),

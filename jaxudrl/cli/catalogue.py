@@ -18,7 +18,7 @@ def _named(module: Any, names: str) -> dict[str, Factory]:
 
 ENVIRONMENTS = _named(
     envs, "two_state gridworld cycle chain double_chain river_swim hard ucb_clip_instance random_mdp bandit"
-)
+) | _named(envs, "deep_sea combination_lock four_rooms gambling stitching")
 BONUSES = _named(bonuses, "hoeffding chernoff_hoeffding bernstein_freedman clipped clipped_theorem rf_ucrl rf_express")
 EXPLORERS = _named(explore, "ucb_clip minimax rf_ucrl rf_express uniform generative")
 ALGORITHMS: dict[str, Factory] = {

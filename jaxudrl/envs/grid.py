@@ -2,6 +2,7 @@
 
 import os
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,13 +12,13 @@ import numpy as np
 from jaxudrl import _checks as checks
 from jaxudrl._checks import Real
 from jaxudrl.envs.kernels import slippery
+from jaxudrl.envs.letters import Legend, cells_of, lines_of
 from jaxudrl.mdp import MDP
 
 ACTIONS = {"up": (-1, 0), "right": (0, 1), "down": (1, 0), "left": (0, -1)}
 LAKE_ORDER = ("left", "down", "right", "up")
-_CELLS = {".": "free", "F": "free", "#": "wall", "S": "start", "G": "goal", "H": "hole"}
 
-Map = int | tuple[int, int] | str | os.PathLike[str]
+Map = int | tuple[int, int] | str | Sequence[Any] | np.ndarray | os.PathLike[str]
 
 # A policy is a bare array, and one map can be a gridworld or a FrozenLake, whose actions are in another order.
 # So that a figure need not guess, the orders of the MDPs made from each map are kept, by the map's letters.
@@ -43,13 +44,15 @@ class GridMap:
         return int(found[0])
 
 
-def grid_map(layout: Map | GridMap) -> GridMap:
+def grid_map(layout: Map | GridMap, *, legend: Legend | None = None) -> GridMap:
     """Read a gridworld's layout.
 
     Args:
         layout: a side, or `(rows, columns)`, for an open grid with the start at the top left and
-            the goal at the bottom right; the text of a map; or the `Path` of a file that holds one.
-            In a map `.` or `F` is free, `#` a wall, `S` a start, `G` a goal and `H` a hole.
+            the goal at the bottom right; the text of a map; a list of its rows; or the `Path` of a file.
+            In a map `.` or `F` is free, `#` or `X` a wall, `S` a start, `G` a goal and `H` a hole.
+            Under a MovingAI header the letters are that format's, which has only free cells and walls.
+        legend: from the map's letters to these, such as `{"w": "#", " ": "."}`. Spaces are cells only if it says so.
 
     Returns:
         The map. Its `positions` are each state's (row, column), and `state(row, column)` is the reverse.
@@ -63,16 +66,20 @@ def grid_map(layout: Map | GridMap) -> GridMap:
         return layout
     if isinstance(layout, os.PathLike):
         try:
-            return _parsed(Path(layout).read_text(encoding="utf-8-sig"))
+            cells = cells_of(Path(layout).read_text(encoding="utf-8-sig").splitlines(), legend, str(layout))
         except UnicodeDecodeError:
             raise ValueError(f"{layout} is not UTF-8 text. Save it as UTF-8.") from None
-    if isinstance(layout, str):
-        return _parsed(layout.removeprefix("\ufeff"))
-    sides = layout if isinstance(layout, tuple | list) and len(layout) == 2 else (layout, layout)
-    shape = [checks.whole("A grid's side", side) for side in sides]
-    checks.problem_size(shape[0] * shape[1], len(ACTIONS))
-    cells = np.full(shape, ".")
-    cells[-1, -1], cells[0, 0] = "G", "S"
+    elif isinstance(layout, str):
+        cells = cells_of(layout.removeprefix("\ufeff").splitlines(), legend)
+    elif np.iterable(layout) and any(map(np.iterable, layout)):
+        cells = cells_of(lines_of(layout), legend)
+    else:
+        sides = layout if isinstance(layout, tuple | list) and len(layout) == 2 else (layout, layout)
+        shape = [checks.whole("A grid's side", side) for side in sides]
+        checks.problem_size(shape[0] * shape[1], len(ACTIONS))
+        cells = np.full(shape, ".")
+        cells[-1, -1], cells[0, 0] = "G", "S"
+    checks.problem_size(int((cells != "#").sum()), len(ACTIONS))
     return GridMap(cells)
 
 
@@ -101,42 +108,27 @@ def _text(grid: GridMap) -> str:
     return "\n".join(map("".join, grid.cells))
 
 
-def _parsed(text: str) -> GridMap:
-    lines = {number: "".join(line.split()).upper() for number, line in enumerate(text.splitlines(), 1) if line.strip()}
-    if not lines:
-        raise ValueError("The map is empty. Give one line of cells per row, such as S..G.")
-    first, width = next((number, len(line)) for number, line in lines.items())
-    for number, line in lines.items():
-        if unknown := [cell for cell in line if cell not in _CELLS]:
-            legend = ", ".join(f"{letter} {meaning}" for letter, meaning in _CELLS.items())
-            hint = " For a file, pass a pathlib.Path." if len(lines) == 1 else ""
-            raise ValueError(f"Line {number} of the map has {unknown[0]!r}. The cells are: {legend}.{hint}")
-        if len(line) != width:
-            raise ValueError(
-                f"Line {number} of the map has {len(line)} cells and line {first} has {width}. "
-                "Spaces are not cells: write a free cell as a dot."
-            )
-    # Spaces may pad the cells, but then all rows have them in the same places.
-    patterns = {tuple(map(len, line.split())) for line in text.splitlines() if line.strip()}
-    if len(patterns) > 1:
-        raise ValueError(
-            "The map's rows have spaces in different places. Spaces are not cells: write a free cell as a dot."
-        )
-    cells = np.array([list(line) for line in lines.values()])
-    checks.problem_size(int((cells != "#").sum()), len(ACTIONS))
-    return GridMap(cells)
-
-
-def gridworld(layout: Map | GridMap = 5, horizon: int = 10, slip: Real = 0.0) -> MDP:
+def gridworld(
+    layout: Map | GridMap = 5,
+    horizon: int = 10,
+    slip: Real = 0.0,
+    *,
+    legend: Legend | None = None,
+    goal_ends: bool = False,
+    discount: Real = 1.0,
+) -> MDP:
     """A grid with the actions up, right, down and left. A move into a wall or off the edge stays.
 
-    Each step spent on a goal pays 1, and a hole is never left. The first state is uniform over the
-    starts, or without any, over all states.
+    Each step spent on a goal pays 1, and a hole is terminal. The first state is uniform over the
+    starts, or without any, over all states (with `goal_ends`, those that are not terminal).
 
     Args:
         layout: as in `grid_map`.
         horizon: the number of steps.
         slip: the probability of moving in one of the other three directions.
+        legend: as in `grid_map`.
+        goal_ends: whether entering a goal pays 1 once and ends the episode, as in FrozenLake.
+        discount: as in `MDP`.
 
     Example:
         ```python
@@ -144,19 +136,26 @@ def gridworld(layout: Map | GridMap = 5, horizon: int = 10, slip: Real = 0.0) ->
         print(ju.dp.solve(mdp).values[0, 0])  # 2
         ```
     """
-    grid = grid_map(layout)
+    grid, goal_ends = grid_map(layout, legend=legend), checks.flag("goal_ends", goal_ends)
     note_order(grid, tuple(ACTIONS))
     letters, states = grid.cells[grid.cells != "#"], np.arange(len(grid.positions))
     numbers = np.full(np.add(grid.cells.shape, 2), -1)  # With a border of walls.
     numbers[1:-1, 1:-1][grid.cells != "#"] = states
     rows, columns = np.moveaxis(grid.positions[:, None] + 1 + np.array(list(ACTIONS.values())), -1, 0)
-    blocked = (numbers[rows, columns] < 0) | (letters == "H")[:, None]
-    starts = (letters == "S") | ~(letters == "S").any()
+    targets = np.where(numbers[rows, columns] < 0, states[:, None], numbers[rows, columns])
+    goals = letters == "G"
+    terminal = (letters == "H") | (goals & goal_ends)
+    starts = letters == "S" if "S" in letters else ~(terminal & goal_ends)
+    if not starts.any():
+        raise ValueError("Every cell of the map ends the episode. Add a start or a free cell.")
     return MDP(
-        slippery(np.where(blocked, states[:, None], numbers[rows, columns]), slip),
+        slippery(targets, slip),
         horizon,
-        np.repeat((letters == "G")[:, None], len(ACTIONS), 1),
+        None if goal_ends else np.broadcast_to(goals[:, None], targets.shape),
         starts / starts.sum(),
+        discount=discount,
+        terminal=terminal,
+        transition_reward=np.broadcast_to(goals, (*targets.shape, len(states))) if goal_ends else None,
         state_names=[f"({row}, {column})" for row, column in grid.positions],
         action_names=list(ACTIONS),
     )

@@ -1,7 +1,7 @@
 """Values as colours: across two axes of a sweep, or across a gridworld."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import matplotlib as mpl
@@ -72,6 +72,8 @@ def grid_policy(
     *,
     goal: int | None = None,
     actions: Sequence[str] | None = None,
+    legend: Mapping[Any, str] | None = None,
+    goal_ends: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
     """Arrows for a policy on a gridworld or a FrozenLake, as long as each action is likely, over its values in colour.
@@ -84,6 +86,8 @@ def grid_policy(
         actions: `"up"`, `"right"`, `"down"` and `"left"`, in the order of the policy's actions. Default:
             the order of the MDP that `gridworld` or `from_gymnasium` made from this map. It must be given
             if both did, or if neither did in this process and the map is in FrozenLake's letters.
+        legend: as in `envs.grid_map`.
+        goal_ends: as in `envs.gridworld`. Goals then get no arrows.
         ax: where to draw.
 
     Example:
@@ -94,7 +98,7 @@ def grid_policy(
         ```
     """
     lake = lake_map(layout)
-    grid, shares = lake or grid_map(layout), np.asarray(policy)
+    grid, shares = lake or grid_map(layout, legend=legend), np.asarray(policy)
     order = tuple(actions) if actions is not None else LAKE_ORDER if lake else known_order(grid)
     if order is None or sorted(map(str, order)) != sorted(ACTIONS):
         problem = "This map could be a gridworld's or a FrozenLake's" if order is None else f"actions is {actions!r}"
@@ -109,7 +113,7 @@ def grid_policy(
         )
     if shares.ndim == 1:
         shares = checks.indices("policy", shares, len(order), "actions")[:, None] == np.arange(len(order))
-    never_left = ["H", "G"] if order == LAKE_ORDER else ["H"]
+    never_left = ["H", "G"] if checks.flag("goal_ends", goal_ends) or order == LAKE_ORDER else ["H"]
     shares = shares * ~np.isin(grid.cells[rows, columns], never_left)[:, None]
     ax, colours = axes_or_new(ax), np.full(grid.cells.shape, np.nan)
     colours[rows, columns] = 0 if values is None else values
