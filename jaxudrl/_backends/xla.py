@@ -11,7 +11,6 @@ from jaxudrl._backends.batch import Layout, abstract, schedule_of, stops_per_cal
 from jaxudrl._backends.cpu import compiler, lanes
 from jaxudrl._tracing import programs
 from jaxudrl._tracing.run import Schedule, TracedRun
-from jaxudrl._tracing.target import tracing_for
 
 
 class XlaBatch:
@@ -69,8 +68,7 @@ class XlaBatch:
 
     def _compiled(self, function: Callable[..., Any], *args: Any) -> Any:
         on_device = jax.sharding.SingleDeviceSharding(self._device)
-        with tracing_for("plain"):
-            lowered = jax.jit(function, out_shardings=on_device).lower(*abstract(args, on_device))
+        lowered = jax.jit(function, out_shardings=on_device).lower(*abstract(args, on_device))
         return compiler.compiled(lowered, self._device.platform, self._layout.one_core)
 
 

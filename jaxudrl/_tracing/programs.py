@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import compress, repeat
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, get_opaque_trace_state
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, get_opaque_trace_state
 from jax.interpreters.partial_eval import dce_jaxpr
 
 _dependence: WeakKeyDictionary[Any, dict[tuple[bool, ...], list[bool]]] = WeakKeyDictionary()
@@ -48,6 +49,31 @@ def evaluate(jaxpr: Jaxpr, constants: Sequence[Any], *args: Any) -> list[Any]:
     """Apply a program. One that was pruned takes its constants as its first arguments."""
     values = [*constants, *args]
     return jax.core.eval_jaxpr(jaxpr, values[: len(jaxpr.constvars)], *values[len(jaxpr.constvars) :])
+
+
+def in_two_stages(jaxpr: Jaxpr, marked: Sequence[bool]) -> tuple[Callable[..., list[Any]], Callable[..., list[Any]]]:
+    """A program as the equations that no marked input reaches, and the rest.
+
+    The first function takes the constants and the other inputs. The second takes its results and the marked inputs.
+    """
+    shared, own = [x for x, mark in zip(jaxpr.invars, marked, strict=True) if not mark], compress(jaxpr.invars, marked)
+    own_inputs, early, late = list(own), [], []
+    reached = set(map(id, own_inputs))
+    for eqn in jaxpr.eqns:
+        if eqn.effects or not reached.isdisjoint(map(id, eqn.invars)):
+            late.append(eqn)
+            reached.update(map(id, eqn.outvars))
+        else:
+            early.append(eqn)
+    used = [*(x for eqn in late for x in eqn.invars), *jaxpr.outvars]
+    handed = list({id(x): x for x in used if id(x) not in reached and not isinstance(x, Literal)}.values())
+
+    def stage(inputs: Sequence[Any], eqns: list[JaxprEqn], outputs: Sequence[Any]) -> Callable[..., list[Any]]:
+        unnamed = jaxpr.debug_info.with_unknown_names()
+        part = jaxpr.replace(constvars=[], invars=inputs, eqns=eqns, outvars=outputs, debug_info=unnamed)
+        return partial(evaluate, part)
+
+    return stage([*jaxpr.constvars, *shared], early, handed), stage([*handed, *own_inputs], late, jaxpr.outvars)
 
 
 def is_key(dtype: Any) -> bool:
@@ -102,6 +128,15 @@ def depends_in_loop(body: Any, before: list[bool], carry: list[bool], after: lis
     return spread(carry, lambda marks: depends(body, before + marks + after))
 
 
+def carried_by_scan(eqn: Any) -> tuple[int, int]:
+    """Where the carried values begin and end among a scan's arguments."""
+    # The ranks tell; JAX's parameters for that vary by release.
+    body = eqn.params["jaxpr"]
+    end = sum(outer.aval.ndim == inner.ndim for outer, inner in zip(eqn.invars, body.in_avals, strict=True))
+    carried = sum(outer.aval.ndim == inner.ndim for outer, inner in zip(eqn.outvars, body.out_avals, strict=True))
+    return end - carried, end
+
+
 def depends_in_while(eqn: JaxprEqn, marked: list[bool]) -> tuple[list[bool], bool]:
     """Which results of a while loop depend on marked inputs, and whether its length does."""
     split = eqn.params["cond_nconsts"]
@@ -119,6 +154,15 @@ def at_top_level() -> bool:
 def nbytes(aval: Any) -> int:
     """The size of an abstract array."""
     return math.prod(aval.shape) * aval.dtype.itemsize if hasattr(aval, "shape") else 0
+
+
+def largest_product(program: Any) -> int:
+    """The most multiply-adds in one matrix product."""
+    products: list[Any] = [eqn for eqn in equations(program) if eqn.primitive.name == "dot_general"]
+    summed = ([eqn.invars[0].aval.shape[axis] for axis in eqn.params["dimension_numbers"][0][0]] for eqn in products)
+    return max(
+        (x.outvars[0].aval.size * math.prod(sizes) for x, sizes in zip(products, summed, strict=True)), default=0
+    )
 
 
 def largest_array(program: Any, counts: Callable[[str], bool] = lambda _: True) -> int:

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxudrl._backends import choice
 from jaxudrl._backends.batch import Batch, Layout, schedule_of
-from jaxudrl._backends.choice import Choice, Verdict
+from jaxudrl._backends.choice import Choice, Request, Verdict
+from jaxudrl._backends.cuda.cards import CudaError
+from jaxudrl._backends.cuda.trial import Sample
 from jaxudrl._tracing import identity
 from jaxudrl.sweeps.tracing import Program
 
@@ -57,19 +58,23 @@ def advance_chunk(
     padded = np.minimum(np.arange(layout.width), len(chunk.runs) - 1)
     points, seeds = chunk.points[padded].astype(program.run.point.dtype), chunk.seeds[padded].astype(np.uint32)
 
-    def prepare() -> _Runner:
-        sample = points, seeds, recipe.steps
-        return _Runner(choice.choose(program.traced_for, recipe.target, recipe.backend, layout, device, sample))
+    request = Request(program.traced_for, recipe.target, recipe.backend, layout, device)
+
+    def started(choice: Choice) -> Chunk:
+        if chunk.closure is not None and chunk.closure[0] is choice.batch:
+            return chunk
+        closure, first = choice.batch.start(program.traced_for(choice.target).constants, points, seeds)
+        state = first if chunk.step < 0 else [np.asarray(leaf)[padded] for leaf in chunk.state]
+        return replace(chunk, state=state, closure=(choice.batch, closure))  # type: ignore[arg-type]
 
     with recipe.settings.applied():
         key = "sweep", program.run.key, recipe.settings, recipe.target, recipe.backend, layout, device
-        runner = identity.compile_once(key, prepare)
-        batch, target, _ = runner.choice
-        if chunk.closure is None or chunk.closure[0] is not batch:
-            closure, first = batch.start(program.traced_for(target).constants, points, seeds)
-            state: Sequence[Any] = first if chunk.step < 0 else [np.asarray(leaf)[padded] for leaf in chunk.state]
-            chunk = replace(chunk, state=state, closure=(batch, closure))
-        return _work(runner, chunk, seeds, record, recipe.steps, seconds)
+        runner = identity.compile_once(key, lambda: _Runner(request.choose(Sample(points, seeds, recipe.steps))))
+        try:
+            return _work(runner, started(runner.choice), seeds, record, recipe.steps, seconds)
+        except CudaError as error:
+            runner.choice, runner.steps_per_second = request.after_failure(error), 0
+            return _work(runner, started(runner.choice), seeds, record, recipe.steps, seconds)
 
 
 def _work(runner: _Runner, chunk: Chunk, seeds: np.ndarray, record: np.ndarray, steps: int, seconds: float) -> Progress:

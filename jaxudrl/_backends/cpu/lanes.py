@@ -265,17 +265,12 @@ def _spread_where(values: Sequence[Any], marks: Sequence[bool], atoms: Sequence[
 
 def _scan(call: _Call) -> Any:
     params, body = call.eqn.params, call.eqn.params["jaxpr"]
-    # The ranks tell which values are scanned over; JAX's parameters for that vary by release.
-    pairs: list[tuple[Any, Any]] = list(zip(call.eqn.invars, body.in_avals, strict=True))
-    end = sum(outer.aval.ndim == inner.ndim for outer, inner in pairs)
-    pairs = list(zip(call.eqn.outvars, body.out_avals, strict=True))
-    carried = sum(outer.aval.ndim == inner.ndim for outer, inner in pairs)
-    start = end - carried
+    start, end = programs.carried_by_scan(call.eqn)
     marks = programs.depends_in_loop(body, call.batched[:start], call.batched[start:end], call.batched[end:])
 
     def step(carry: list[Any], scanned: list[Any]) -> tuple[list[Any], list[Any]]:
         results = evaluate(body, body.consts, [*call.args[:start], *carry, *scanned], call.lanes)
-        return _spread_where(results, marks, call.eqn.outvars, call.lanes), results[carried:]
+        return _spread_where(results, marks, call.eqn.outvars, call.lanes), results[end - start :]
 
     first = _spread_where(call.args[start:end], marks, call.eqn.outvars, call.lanes)
     carry, stacked = lax.scan(step, first, call.args[end:], params["length"], params["reverse"], params["unroll"])
