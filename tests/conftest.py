@@ -1,7 +1,13 @@
+import shutil
+
+import host_card
 import jax
 import matplotlib
 import pytest
 from hypothesis import settings
+
+from jaxudrl._backends.cuda import cards
+from jaxudrl._tracing import identity
 
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -20,3 +26,16 @@ def _close_figures():
     import matplotlib.pyplot as plt
 
     plt.close("all")
+
+
+@pytest.fixture
+def card(monkeypatch):
+    """An NVIDIA card: the machine's own, or else the host in its place."""
+    if not cards.is_card(jax.devices()[0]):
+        if not shutil.which("g++"):
+            pytest.skip("The stand-in for a card needs g++.")
+        host_card.install(monkeypatch.setattr)
+    monkeypatch.setattr(host_card.HostCard, "backwards", False)
+    identity.forget_compilations()
+    yield host_card.HostCard
+    identity.forget_compilations()

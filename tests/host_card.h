@@ -8,9 +8,7 @@
 #include <string.h>
 #include <ucontext.h>
 
-#include <algorithm>
 #include <utility>
-#include <vector>
 
 #define __device__
 #define __global__
@@ -19,8 +17,8 @@
 #define __align__(bytes)
 #define __launch_bounds__(...)
 #define __builtin_assume(condition) if (!(condition)) abort()
-using std::max;
-using std::min;
+static int min(int a, int b) { return a < b ? a : b; }
+static int max(int a, int b) { return a > b ? a : b; }
 
 static struct { int x; } threadIdx, blockIdx;
 extern "C" { alignas(16) char shared[1 << 18]; }

@@ -16,7 +16,7 @@ MODES = [None, "clip", "fill"]
 
 def edge_values(dtype):
     dtype = jnp.dtype(dtype)
-    if dtype == bool:
+    if dtype.kind == "b":
         return np.array([False, True])
     if jnp.issubdtype(dtype, jnp.floating):
         return np.array([np.nan, np.inf, -np.inf, -0.0, 0.5, -2.5], dtype)

@@ -1,5 +1,7 @@
 """The compiler's settings must not change what a program computes."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -46,6 +48,27 @@ def test_a_small_loop_becomes_one_function():
     executable = compiler.compiled(jax.jit(loop).lower(jnp.zeros(500, int), 9), "cpu")
     assert "xla_cpu_small_call" in executable.as_text()
     assert executable(jnp.zeros(500, int), 9).sum() == 27
+
+
+def test_an_option_that_xla_rejects_is_left_out(monkeypatch):
+    usual = compiler._options
+    monkeypatch.setattr(compiler, "_options", lambda *args: usual(*args) | {"xla_cpu_gone_in_this_release": True})
+    assert compiler.compiled(jax.jit(lambda x: x + 1).lower(1.0), "cpu")(1.0) == 2
+
+
+def test_programs_that_differ_only_in_a_setting_or_a_callback_do_not_share_an_executable():
+    def step(flag, key, _):
+        with jax.threefry_partitionable(flag):
+            return jax.random.uniform(key)
+
+    def called(shift, _, x):
+        return jax.pure_callback(lambda x: x + np.float32(shift), x, x)
+
+    for make, value in [(step, False), (step, True), (called, 1), (called, 2)]:
+        algorithm = ju.Algorithm(lambda _: jnp.float32(0), partial(make, value), lambda x: {"x": x})
+        expected = jax.jit(lambda key, algorithm=algorithm: ju.run(algorithm, key, 1)[0])(jax.random.key(0))
+        assert ju.run(algorithm, jax.random.key(0), 1)[0] == expected
+        assert ju.sweep(lambda algorithm=algorithm: algorithm, steps=1, progress=False).x[0, 1] == expected
 
 
 def test_jax_debugging_modes_find_the_operation_that_made_a_nan():

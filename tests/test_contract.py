@@ -1,5 +1,6 @@
 """What every algorithm promises."""
 
+import functools
 import re
 
 import jax
@@ -8,9 +9,14 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from oracles import quiet_sweep
+from walks import kernels_of
 
 import jaxudrl as ju
+from jaxudrl._backends import layouts
+from jaxudrl._backends.batch import Layout
+from jaxudrl._backends.cuda import cards, fused, kernel, trial
 from jaxudrl._tracing import identity, programs
+from jaxudrl._tracing.target import tracing_for
 
 REWARDS = np.random.default_rng(0).random((3, 9, 4)).astype(np.float32)
 # With two successors for each pair, every algorithm stores their blend sparsely.
@@ -60,18 +66,51 @@ def test_every_public_algorithm_is_covered():
     assert factories - BUILDERS.keys() == {"reward_free"}  # The named explorers call it.
 
 
-@pytest.mark.parametrize("name", BUILDERS)
-def test_sweep_agrees_with_jitted_runs_and_seeds_differ(name):
-    result = quiet_sweep(BUILDERS[name], {"x": [0.2, 0.45]}, seeds=8, steps=STEPS, record=RECORD)
+@functools.cache
+def jitted_runs(name):
     run = jax.jit(one_run(name))
-    for x, seed in ((0.2, 0), (0.45, 7)):
-        for metric, values in run(x, jax.random.key(seed))[1].items():
+    return {(x, seed): run(x, jax.random.key(seed))[1] for x, seed in ((0.2, 0), (0.45, 7))}
+
+
+def assert_sweep_agrees_with_jitted_runs(name, **options):
+    result = quiet_sweep(BUILDERS[name], {"x": [0.2, 0.45]}, steps=STEPS, record=RECORD, **options)
+    for (x, seed), metrics in jitted_runs(name).items():
+        for metric, values in metrics.items():
             assert result[metric].dtype == values.dtype
             assert_allclose(result[metric].sel(x=x, seed=seed), values, rtol=2e-4, atol=2e-5, err_msg=metric)
+    return result
+
+
+@pytest.fixture(params=BUILDERS, scope="module")
+def name(request):
+    """With this scope, an algorithm's tests run one after another and share its jitted runs."""
+    return request.param
+
+
+def test_sweep_agrees_with_jitted_runs_and_seeds_differ(name, monkeypatch):
+    # Eight lanes in two chunks, however many cores there are.
+    monkeypatch.setattr(layouts, "choose_layout", lambda *_: (Layout(8, "last", True), 2))
+    result = assert_sweep_agrees_with_jitted_runs(name, seeds=8, backend="xla")
     assert any((metric != metric.isel(seed=0)).any() for metric in result.values())
 
 
-@pytest.mark.parametrize("name", BUILDERS)
+@pytest.mark.parametrize("memory", ["shared", "spilled"])
+def test_fused_kernels_agree_with_jitted_runs(name, memory, card, monkeypatch):
+    monkeypatch.setattr(trial, "agrees", lambda *_: True)  # This test is the stricter one.
+    if memory == "spilled":  # And with two warps, so that shuffles and barriers fall in other places.
+        monkeypatch.setattr(cards.Limits, "shared_for_one_of", lambda *_: 0)
+        monkeypatch.setattr(fused, "kernel_for", lambda f, per_run, _, limits: kernel.generate(f, per_run, 64, limits))
+    for card.backwards in (False, True):
+        assert_sweep_agrees_with_jitted_runs(name, seeds=[0, 7], backend="fused")
+
+
+def test_fused_kernels_compile_for_old_and_new_cards(name, monkeypatch):
+    pytest.importorskip("cuda.bindings")
+    for limits, found in kernels_of(BUILDERS[name], {"x": [0.2, 0.45]}, 1024, monkeypatch):
+        assert cards.compiled(found.source, limits.capability)[0]
+        assert found.shared_bytes <= limits.shared_per_block
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_dtypes_follow_the_problem(name, dtype, float64):
     # `run` itself refuses a step that changes a dtype.
@@ -79,7 +118,6 @@ def test_dtypes_follow_the_problem(name, dtype, float64):
     assert {leaf.dtype for leaf in jax.tree.leaves(shapes) if leaf.dtype.kind == "f"} == {np.dtype(dtype)}
 
 
-@pytest.mark.parametrize("name", BUILDERS)
 def test_the_fingerprint_holds_no_address_in_memory(name):
     program = jax.make_jaxpr(one_run(name))(0.2, jax.random.key(0))
     inner = {programs.bare(part) for eqn in programs.equations(program) for part in programs.inner_programs(eqn)}
@@ -90,11 +128,13 @@ def test_the_fingerprint_holds_no_address_in_memory(name):
     )
 
 
-@pytest.mark.parametrize("name", BUILDERS)
-def test_lowers_for_cuda_without_callbacks_or_reduced_precision(name):
+def test_lowers_for_cuda_without_callbacks_barriers_or_reduced_precision(name):
     keys = jax.random.split(jax.random.key(0), 2)
     traced, concrete = jax.vmap(one_run(name)), jax.vmap(lambda key: one_run(name)(0.2, key))
     both = jax.jit(lambda x, keys: jax.tree.leaves((traced(x, keys), concrete(keys))))  # Dense, and sparse.
-    text = jax.export.export(both, platforms=["cuda"])(jnp.array([0.2, 0.45]), keys).mlir_module()
-    assert not re.search(r"custom_call @\w*callback|stablehlo\.(send|recv|infeed|outfeed)", text)
+    with tracing_for("plain"):
+        text = jax.export.export(both, platforms=["cuda"])(jnp.array([0.2, 0.45]), keys).mlir_module()
+    assert not re.search(
+        r"custom_call @\w*callback|stablehlo\.(send|recv|infeed|outfeed|optimization_barrier)|by_layout", text
+    )
     assert all("HIGHEST, HIGHEST" in line for line in text.splitlines() if "stablehlo.dot_general" in line)

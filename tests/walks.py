@@ -1,10 +1,15 @@
 """Small algorithms for testing the engine, which knows nothing of MDPs. Subprocesses import them too."""
 
+import types
+
+import host_card
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 import jaxudrl as ju
+from jaxudrl._backends.batch import Layout
+from jaxudrl._backends.cuda import cards, fused
 from jaxudrl.sweeps import grid, tracing, vetting
 
 
@@ -34,3 +39,15 @@ def prepared(build, axes, target):
     slab = next(grid.Grid.of(axes).slabs())
     recipe = tracing.Recipe(build, slab.fixed, slab.names, 1, tracing.Settings.current(), target, "auto")
     return vetting.prepare(recipe, slab, str)
+
+
+def kernels_of(build, axes, runs, monkeypatch):
+    """Each of three cards with each kernel that a sweep would compile for it."""
+    run = prepared(build, axes, "fused").run
+    monkeypatch.setattr(cards, "Card", host_card.HostCard)
+    monkeypatch.setattr(cards.Card, "load", lambda *_: None)
+    monkeypatch.setattr(fused, "compiler", types.SimpleNamespace(compiled=lambda *_: None))  # Nothing is run.
+    for limits in (host_card.T4, host_card.A100, host_card.H100):
+        monkeypatch.setattr(cards.Card, "limits", limits)
+        batch = fused.FusedBatch(run, Layout(runs, "first", False, not axes), jax.devices()[0])
+        yield from ((limits, kernel) for kernel in batch.kernels)

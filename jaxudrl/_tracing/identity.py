@@ -125,3 +125,7 @@ def compile_once(key: Hashable, make: Callable[[], T]) -> T:
 @lru_cache(_CACHED_COMPILATIONS)
 def _slot(key: Hashable) -> tuple[threading.Lock, list[Any]]:
     return threading.Lock(), []
+
+
+def forget_compilations() -> None:
+    _slot.cache_clear()

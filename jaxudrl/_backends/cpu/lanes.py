@@ -4,7 +4,7 @@
 short for SIMD. With the runs innermost, every operation of a small problem fills whole vectors.
 
 This module re-evaluates a traced program. A value is batched if it has one axis more than the
-program says. Operations without a rule here go through `jax.vmap`, so every program works.
+program says. Operations and dtypes that no rule here is known to get right go through `jax.vmap`.
 """
 
 import math
@@ -26,6 +26,9 @@ select_n shift_left shift_right_arithmetic shift_right_logical sign sin sqrt squ
 # These name the axes that they act on, counting from the front, so an extra last axis is no matter.
 _BY_AXIS = """argmax argmin concatenate cummax cummin cumprod cumsum reduce_and reduce_min reduce_or reduce_prod rev
 squeeze stack unstack"""
+# Written-out sums would round half precision at every term.
+_DTYPES = {"bool", "float32", "float64", "complex64", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64))}
+_FOR_ANY_DTYPE = ("jit", "custom_jvp_call", "scan", "while", "optimization_barrier")
 # With so few terms, or so small a matrix, a written-out sum beats a matrix product.
 _FEW_TERMS = 16
 _SMALL_MATRIX = 2**11
@@ -71,9 +74,15 @@ def evaluate(program: Any, consts: Sequence[Any], args: Sequence[Any], lanes: in
         operands = [read(atom) for atom in eqn.invars]
         call = _Call(eqn, operands, _are_batched(operands, eqn.invars), lanes)
         with eqn.ctx.manager:
-            result = _RULES.get(eqn.primitive.name, _by_vmap)(call) if any(call.batched) else call.bind(*operands)
+            result = _rule(eqn)(call) if any(call.batched) else call.bind(*operands)
         values.update(zip(eqn.outvars, result if eqn.primitive.multiple_results else [result], strict=True))
     return [read(atom) for atom in jaxpr.outvars]
+
+
+def _rule(eqn: Any) -> Callable[[_Call], Any]:
+    name = eqn.primitive.name
+    known = name in _FOR_ANY_DTYPE or all(atom.aval.dtype.name in _DTYPES for atom in (*eqn.invars, *eqn.outvars))
+    return _RULES.get(name, _by_vmap) if known else _by_vmap
 
 
 def _is_choice(eqn: Any) -> bool:
@@ -168,9 +177,15 @@ def _reduction(fold: Callable[[Array, int], Array]) -> Callable[[_Call], Any]:
     return rule
 
 
+def _can_index(call: _Call) -> bool:
+    """Whether int32 holds the operation's indices, and every index into its table for all lanes."""
+    table, index = (atom.aval for atom in call.eqn.invars[:2])
+    return 0 < table.size * call.lanes < 2**31 and jnp.can_cast(index.dtype, jnp.int32)
+
+
 def _dynamic_slice(call: _Call) -> Any:
     table = call.eqn.invars[0].aval
-    if call.eqn.params["slice_sizes"] == (1,) and call.batched[1] and table.size * call.lanes < 2**31:
+    if call.eqn.params["slice_sizes"] == (1,) and call.batched[1] and _can_index(call):
         index = jnp.clip(call.args[1].astype(jnp.int32), 0, table.size - 1)
         return forms.lookup(call.args[0], _in_own_lane(index) if call.batched[0] else index)[None]
     if any(call.batched[1:]) or len(call.args) == 1:
@@ -191,7 +206,7 @@ def _flat_indices(call: _Call, table_has_lanes: bool, clamped: bool = False) -> 
     numbers = call.eqn.params["dimension_numbers"]
     simple = table.ndim == 1 and numbers[:3] == ((), (0,), (0,))
     in_bounds = call.eqn.params["mode"] == lax.GatherScatterMode.PROMISE_IN_BOUNDS
-    if not (simple and in_bounds and table.size * call.lanes < 2**31):
+    if not (simple and in_bounds and _can_index(call)):
         return None
     indices = call.spread(1).reshape(*index.shape[:-1], call.lanes).astype(jnp.int32)
     if clamped and table_has_lanes:  # As XLA does, but within the lane: never another run's data.

@@ -81,12 +81,18 @@ def _dynamic_slice(code: Writer, op: Op, operands: list[Operand], index: Index) 
 
 
 def addressed(
-    code: Writer, numbers: Any, shape: Sequence[int], starts: Operand, place: list[Index], sizes: Sequence[int]
+    code: Writer,
+    numbers: Any,
+    shape: Sequence[int],
+    starts: Operand,
+    place: list[Index],
+    sizes: Sequence[int],
+    clamp: bool = True,
 ) -> tuple[list[Index], str]:
     """Which entry of a table an element of a gather's result or of a scatter's updates stands for.
 
-    Both have their dimension numbers in the same order. The entry is clamped, and comes with
-    the condition that it did not have to be. `sizes` is the shape in which the element has its `place`.
+    Both have their dimension numbers in the same order. The entry comes with the condition that it
+    is in range without clamping. `sizes` is the shape in which the element has its `place`.
     """
     window_axes, dropped, indexed, table_batch, starts_batch = numbers[:5]
     batch = [x for axis, x in enumerate(place) if axis not in window_axes]
@@ -98,7 +104,7 @@ def addressed(
         found[axis] = batch[batch_axis]
     for component, axis in enumerate(indexed):
         start, top = starts.at([*batch, Index(component)]), shape[axis] - widths[axis]
-        found[axis] += clamped(code, start, top)
+        found[axis] += clamped(code, start, top) if clamp else Index.variable(f"(int){start}", top)
         conditions.append(f"in_range({start}, {top})")
     return found, " && ".join(conditions) or "true"
 

@@ -30,7 +30,7 @@ class Emitter:
     """After construction, `code.block` computes the function from the buffers `arguments` into `results`."""
 
     def __init__(self, function: Function, threads: int, preloaded: int) -> None:
-        self.code, self._plan, self._may_preload = Writer(threads), Plan(function, threads), preloaded
+        self.code, self._plan, self._room = Writer(threads), Plan(function, threads), preloaded
         self.preloaded = 0  # The most registers that any loop has taken for that.
         self.buffers: list[Buffer] = []
         self.tables: dict[Buffer, np.ndarray] = {}  # The program's own array constants, which are arguments too.
@@ -90,7 +90,8 @@ class Emitter:
 
     def _stored(self, array: _Array, value: Value) -> _Array:
         if value.is_small:
-            return self._in_variables(self._variables(array, value), value)
+            with self.code.statement():
+                return self._in_variables([array.element(Index(k)) for k in range(value.size)], value)
         self._write(array, buffer := self._buffer(value))
         return self._in(buffer)
 
@@ -171,15 +172,17 @@ class Emitter:
                 slots.append(self._to_overwrite(value, dict.fromkeys([*live, *loop.free, *loop.inputs[place + 1 :]])))
         buffers, index = [slot for slot in slots if isinstance(slot, Buffer)], code.name("i")
         alone, width = code.alone or sharing != "together", int(loop.passes) if sharing == "spread" else code.width
-        preload = Preload(first_name, buffers, self._may_preload) if self._is_worth_preloading(loop, alone) else None
-
-        body: Block = []
+        preload, body = None, Block()
+        if not alone and loop.index and not any(isinstance(node, Loop) for node in loop.body):
+            preload = Preload(first_name, buffers, self._room * (loop.passes > 2))
+        elif not alone:
+            body.append(Statement([f"const int thread = thread_number({code.threads});"]))
         with code.changed(block=body, alone=alone, preload=preload, times=code.times * loop.passes, width=width):
             self._passes(loop, slots, index, self._spread or sharing == "spread")
 
         if preload:
             code.block.append(preload.statement)
-            self.preloaded = max(self.preloaded, self._may_preload - preload.room)
+            self.preloaded = max(self.preloaded, preload.taken)
         repeat = Repeat(self._head(loop, index, slots, alone), body, buffers)
         if sharing == "one thread":
             slots = self._on_one_thread(repeat, loop, slots, live)
@@ -188,10 +191,6 @@ class Emitter:
         for value, slot in zip(loop.outputs, slots, strict=True):
             is_buffer = isinstance(slot, Buffer)
             self._arrays[value] = self._settled(slot, value) if is_buffer else self._in_variables(slot, value)  # type: ignore[arg-type]
-
-    def _is_worth_preloading(self, loop: Loop, alone: bool) -> bool:
-        innermost = not any(isinstance(node, Loop) for node in loop.body)
-        return innermost and not alone and loop.index is not None and loop.passes > 2 and self._may_preload > 0
 
     def _head(self, loop: Loop, index: str, slots: list[Slot], alone: bool) -> str:
         if loop.index is None:
@@ -222,7 +221,7 @@ class Emitter:
             if isinstance(slot, Buffer):
                 slot.owner, self._arrays[value] = loop, self._in(slot)
             else:  # A copy, since the end of a pass sets the variables one after another.
-                self._arrays[value] = self._stored(self._in_variables(slot, value), value)
+                self._arrays[value] = self._in_variables(self._variables(self._in_variables(slot, value), value), value)
         if loop.index:
             self._arrays[loop.index] = self._in_variables([index], loop.index)
         self._body(loop.body, loop.results)

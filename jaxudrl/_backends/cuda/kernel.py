@@ -17,8 +17,10 @@ from jaxudrl._backends.cuda.statements import lines_of
 from jaxudrl._backends.cuda.writer import WARP
 
 _USUAL_THREADS = 256  # More are taken only if a processor would otherwise have too few.
+_QUARTERS = 4 * WARP  # A processor's registers are in four parts, each for its own warps.
 _BUSY_THREADS = 1024  # A processor needs about so many to hide their waits.
-_REGISTERS = 80  # That a thread may take, beside what it preloads. With 64, large programs spill them.
+_REGISTERS = 96  # That a thread may take. With fewer, large programs spill them.
+_USUAL_REGISTERS = 48  # That it does take, beside what it preloads. They decide how many blocks fit.
 _REGISTERS_ALONE = 255  # Its arrays are registers too.
 _MOST_PRELOADED = 64
 _HOT = 0.97  # The rest of the accesses may go to global memory, if more blocks then fit a processor.
@@ -48,7 +50,7 @@ def kernel_for(function: Function, per_run: Sequence[bool], runs: int, limits: L
     # Unless the runs outnumber the blocks that the card can hold, a block each is no loss.
     if width <= _NARROW and small and runs > limits.processors * limits.blocks_per_processor:
         return generate(function, per_run, 1, limits, blocks)
-    most = min(max(_USUAL_THREADS, _BUSY_THREADS // blocks), limits.registers // _REGISTERS) // WARP * WARP
+    most = min(max(_USUAL_THREADS, _BUSY_THREADS // blocks), limits.registers // _REGISTERS) // _QUARTERS * _QUARTERS
     turns = -(-width // most)
     return generate(function, per_run, WARP * math.ceil(width / turns / WARP), limits, blocks)
 
@@ -62,12 +64,15 @@ def _median_width(work: Counter[int]) -> int:
 def generate(function: Function, per_run: Sequence[bool], threads: int, limits: Limits, blocks: int = 1) -> Kernel:
     """With a block of `threads` for each run, or a single thread. Up to so many `blocks` are to share a processor."""
     in_block = max(threads, WARP)
-    emitted = Emitter(function, threads, min(_MOST_PRELOADED, limits.registers // in_block - _REGISTERS))
-    blocks = min(blocks, limits.threads_per_processor // in_block)
-    registers = _REGISTERS_ALONE if threads == 1 else _REGISTERS + emitted.preloaded
-    resident = max(min(blocks, limits.registers // (in_block * registers)), 1)  # The compiler must allow so many.
+    emitted = Emitter(function, threads, min(_MOST_PRELOADED, limits.registers // in_block - _USUAL_REGISTERS))
+
+    def resident(registers: int) -> int:
+        return max(min(blocks, limits.threads_per_processor // in_block, limits.registers // in_block // registers), 1)
+
+    usual = _USUAL_REGISTERS + emitted.preloaded
+    at_least = resident(_REGISTERS_ALONE if threads == 1 else max(_REGISTERS, usual))
     block = emitted.code.block
-    placed = memory.place(block, emitted.buffers, limits.shared_for_one_of(blocks))
+    placed = memory.place(block, emitted.buffers, limits.shared_for_one_of(resident(usual)))
     memory.add_barriers(block, placed.addresses)
 
     inputs = [*emitted.arguments, *emitted.tables]
@@ -76,11 +81,10 @@ def generate(function: Function, per_run: Sequence[bool], threads: int, limits: 
     own = [x for x, has_runs in zip(emitted.arguments, per_run, strict=True) if has_runs] + emitted.results
     lines = [
         files(__package__).joinpath("prelude.cuh").read_text(),
-        f'extern "C" __global__ void __launch_bounds__({in_block}, {resident})',
+        f'extern "C" __global__ void __launch_bounds__({in_block}, {at_least})',
         f"run({', '.join(parameters)}, char *spilled, int runs) {{",
         "extern __shared__ __align__(16) char shared[];",
-        "const int thread = threadIdx.x;",
-        f"__builtin_assume(thread >= 0 && thread < {in_block});",
+        f"const int thread = thread_number({in_block});",
         f"const long long id = {f'blockIdx.x * {WARP}ll + thread' if threads == 1 else 'blockIdx.x'};",
         "if (id >= runs) return;",
         f"spilled += id * {placed.spilled_bytes};",

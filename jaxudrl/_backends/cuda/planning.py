@@ -102,7 +102,7 @@ def _of_inputs(op: Op, demands: dict[Hashable, _Demand]) -> list[dict[Hashable, 
     """What computing these elements of an operation demands of each input."""
     if op.name in scalars.ELEMENTWISE or op.name == "reshape":
         return [demands] * len(op.inputs)
-    found = []
+    found: list[dict[Hashable, _Demand]] = []
     for place, value in enumerate(op.inputs):
         factor, least = 1.0, 0  # `least` is for indices that are not constants.
         if op.name in REDUCTIONS:

@@ -10,6 +10,17 @@ template <class T> using Unsigned = typename Word<sizeof(T)>::plain;
 template <class T> using Signed = typename Word<sizeof(T)>::with_sign;
 template <class T> constexpr bool has_sign = T(-1) < T(0);
 
+// The compiler cannot tell that it is the same each time. It would otherwise compute every index of a long
+// loop in advance, and run out of registers.
+HELPER int thread_number(int threads) {
+  int thread = threadIdx.x;
+#ifdef __CUDA_ARCH__
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
+#endif
+  __builtin_assume(thread >= 0 && thread < threads);
+  return thread;
+}
+
 // Indices are never negative, and unsigned division is the cheaper one.
 HELPER int quotient(int index, unsigned divisor) { return index / divisor; }
 HELPER int rest(int index, unsigned divisor) { return index % divisor; }

@@ -29,7 +29,7 @@ def scatter(code: Writer, op: Op, buffer: Buffer, operands: list[Operand], conte
     So the result never depends on the threads' timing. With `contested`, other threads add to the buffer too.
     """
     (starts, changes), shape, numbers = operands, op.output.shape, op.params["dimension_numbers"]
-    ordered = _axes_that_may_collide(op)
+    ordered, clamp = _axes_that_may_collide(op), op.params["mode"].name == "CLIP"
     atomic = adds_integers(op) and (contested or (bool(ordered) and not code.alone))
     ordered = [] if atomic else ordered
     apart = [axis for axis in range(len(changes.shape)) if axis not in ordered]
@@ -40,9 +40,9 @@ def scatter(code: Writer, op: Op, buffer: Buffer, operands: list[Operand], conte
             zip(apart + ordered, coordinates(outer, apart_shape) + coordinates(inner, ordered_shape), strict=True)
         )
         place = [known[axis] for axis in sorted(known)]
-        target, inside = elements.addressed(code, numbers, shape, starts, place, changes.shape)
+        target, inside = elements.addressed(code, numbers, shape, starts, place, changes.shape, clamp)
         change, index = changes.at(place), flat(target, shape)
-        with code.branch("" if op.params["mode"].name == "CLIP" else f"if ({inside})"):
+        with code.branch("" if clamp else f"if ({inside})"):
             entry = code.place(buffer, index)
             if atomic:
                 code.line(f"add_atomically(&{entry}, {change});")

@@ -23,7 +23,8 @@ class Preload:
 
     first_name: int  # Names from this number on belong to the loop,
     changing: list[Buffer]  # and so do these buffers.
-    room: int  # Registers left.
+    room: int  # Registers,
+    taken: int = 0  # and how many of them are in use.
     statement: Statement = field(default_factory=Statement)
     names: dict[str, str] = field(default_factory=dict)
 
@@ -73,8 +74,8 @@ class Writer:
         text, preload = f"{buffer.name}[{index}]", self.preload
         if preload and self._may_preload and preload.is_constant(buffer, text):
             registers = max(buffer.dtype.itemsize // 4, 1)
-            if text not in preload.names and preload.room >= registers:
-                preload.room -= registers
+            if text not in preload.names and preload.taken + registers <= preload.room:
+                preload.taken += registers
                 preload.names[text] = self.name("v")
                 preload.statement.lines.append(f"const {c_type(buffer.dtype)} {preload.names[text]} = {text};")
                 preload.statement.reads[buffer] = False
@@ -150,7 +151,7 @@ class Writer:
         with self.changed(times=self.times * count, width=count):
             if turns == 1:
                 element = Index.variable(f"min(thread, {count - 1})" if spare else "thread", count - 1)
-                with self.changed(_may_preload=self.preload is not None):
+                with self.changed(_may_preload=self.preload is not None and self.preload.room > 0):
                     work(element, f"thread < {count}" if spare else None)
             elif turns:
                 turn, name = self.name("i"), self.name("i")
