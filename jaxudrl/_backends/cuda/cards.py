@@ -67,7 +67,7 @@ def compiled(source: str, capability: int) -> tuple[bytes, str]:
         _checked(nvrtc.nvrtcGetCUBIN(program, cubin))
     finally:
         nvrtc.nvrtcDestroyProgram(program)
-    return bytes(cubin), report.decode()
+    return bytes(cubin), report.decode().rstrip("\0")
 
 
 class Card:

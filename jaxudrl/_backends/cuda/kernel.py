@@ -1,6 +1,7 @@
 """A whole kernel for a function of one run, sized to a card."""
 
 import math
+import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from importlib.resources import files
@@ -20,6 +21,7 @@ _USUAL_THREADS = 256  # More are taken only if a processor would otherwise have 
 _QUARTERS = 4 * WARP  # A processor's registers are in four parts, each for its own warps.
 _BUSY_THREADS = 1024  # A processor needs about so many to hide their waits.
 _REGISTERS = 96  # That a thread may take. With fewer, large programs spill them.
+_REGISTERS_IF_SPILLED = 128  # An address in global memory takes two.
 _USUAL_REGISTERS = 48  # That it does take, beside what it preloads. They decide how many blocks fit.
 _REGISTERS_ALONE = 255  # Its arrays are registers too.
 _MOST_PRELOADED = 64
@@ -44,13 +46,14 @@ def kernel_for(function: Function, per_run: Sequence[bool], runs: int, limits: L
     """`per_run` says which inputs have a first axis of runs. All results have one."""
     probe = Emitter(function, _USUAL_THREADS // 2, 0)
     width = _median_width(probe.code.work)
-    needed = memory.place(probe.code.block, probe.buffers, limits.shared_per_block, _HOT).shared_bytes
+    needed = memory.place(probe.code.block, probe.buffers, sys.maxsize, _HOT).shared_bytes
     blocks = min(limits.blocks_with(needed), -(-runs // limits.processors))
     small = sum(buffer.nbytes for buffer in probe.buffers if not buffer.alias) <= _LOCAL_BYTES
     # Unless the runs outnumber the blocks that the card can hold, a block each is no loss.
     if width <= _NARROW and small and runs > limits.processors * limits.blocks_per_processor:
         return generate(function, per_run, 1, limits, blocks)
-    most = min(max(_USUAL_THREADS, _BUSY_THREADS // blocks), limits.registers // _REGISTERS) // _QUARTERS * _QUARTERS
+    registers = _REGISTERS if needed <= limits.shared_per_block else _REGISTERS_IF_SPILLED
+    most = min(max(_USUAL_THREADS, _BUSY_THREADS // blocks), limits.registers // registers) // _QUARTERS * _QUARTERS
     turns = -(-width // most)
     return generate(function, per_run, WARP * math.ceil(width / turns / WARP), limits, blocks)
 

@@ -14,7 +14,8 @@ from jaxudrl._backends.cuda.statements import Block, Buffer, Statement, note
 WARP = 32
 _WRITTEN_OUT = 8  # Passes of a loop. Their indices are then constants.
 _WRITTEN_OUT_TO_PRELOAD = 64
-_UNROLLED = 32  # By the compiler, in a thread that works alone, so that its arrays become registers.
+_UNROLLED = 16  # By the compiler. More would take too many registers,
+_UNROLLED_ALONE = 32  # except that a thread's own arrays must be registers.
 
 
 @dataclass
@@ -123,8 +124,8 @@ class Writer:
                 for number in range(count):
                     work(Index(number))
             return
-        name = self.name("i")
-        with self.scope(counted(name, count, count if count <= _UNROLLED else 4), times=self.times * count):
+        name, whole = self.name("i"), count <= (_UNROLLED_ALONE if self.alone else _UNROLLED)
+        with self.scope(counted(name, count, count if whole else 4), times=self.times * count):
             work(Index.variable(name, count - 1))
 
     def each(self, count: int, work: Callable[[Index], None]) -> Statement:
