@@ -22,7 +22,7 @@ def stored(x: Arrays) -> Arrays:
     return x
 
 
-stored_flat = on("cpu", forms.stored_flat)(stored)
+stored_flat = on("cpu", jax.jit(forms.stored_flat))(stored)
 stored_alone = on("cpu", forms.stored_alone)(stored)
 
 
@@ -122,10 +122,12 @@ class RunningSum(NamedTuple):
     def zeros(shape: tuple[int, ...], dtype: Any) -> "RunningSum":
         return RunningSum(jnp.zeros(shape, dtype), jnp.zeros(shape, dtype))
 
+    @jax.jit
     def add(self, term: Array) -> "RunningSum":
         corrected = term - self.excess
         value = self.value + corrected
         return RunningSum(value, (value - self.value) - corrected)
 
+    @jax.jit
     def mean(self, terms: Array, if_none: Array) -> Array:
         return jnp.where(terms > 0, self.value / jnp.maximum(terms, 1).astype(self.value.dtype), if_none)

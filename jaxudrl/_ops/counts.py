@@ -1,5 +1,6 @@
 """An explorer's counts: as users see them, as an episode adds to them, and as an estimate of the kernel."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -63,6 +64,7 @@ class Tally(NamedTuple):
     arrivals: Array  # [H, S]
 
     @staticmethod
+    @jax.jit
     def of(counts: Counts, successors: Array | None) -> "Tally":
         """From counts that list these successors. Leading axes pass through."""
         return Tally(as_rows(counts.transitions.swapaxes(-1, -3), successors), counts.visits.mT, counts.arrivals)
@@ -72,6 +74,7 @@ class Tally(NamedTuple):
         A, S = self.visits.shape[-2:]
         return self.table[..., : A * S].reshape(*self.table.shape[:-1], A, S)
 
+    @jax.jit
     def counts(self, successors: Array | None) -> Counts:
         """The way back from `of`."""
         transitions = self.weights().swapaxes(-1, -3)
@@ -147,6 +150,7 @@ class Estimate(NamedTuple):
     share: Array  # 1 / visits. Scaling after the product means that the probabilities are never formed.
 
     @staticmethod
+    @partial(jax.jit, static_argnames="dtype")
     def of(counts: Tally, successors: Array | None, dtype: Any) -> "Estimate":
         kernel = Kernel(counts.weights(), successors, padded=counts.table if successors is None else None)
         share = stored_flat(1 / jnp.maximum(counts.visits, 1).astype(dtype))

@@ -1,6 +1,7 @@
 """The true MDP as an explorer meets it: episodes, draws from every pair, and the exact error of a policy."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -24,16 +25,17 @@ class World(NamedTuple):
     """The true MDP, ready to be played. It holds no reward."""
 
     kernel: Kernel
-    by_row: Array | None  # The kernel's.
     initial: Array  # [S]
+    by_row: Array | None  # The kernel's.
     moves: Array  # Thresholds of the next state,
     first_states: Array  # and of the first.
 
     @staticmethod
     def of(transition: Array, initial: Array) -> "World":
         kernel = Kernel.of(transition, one_in=SPARSE_FROM)
-        return World(kernel, kernel.by_row(), initial, move_thresholds(kernel), exact_thresholds(initial))
+        return World(kernel, initial, *_prepared(kernel, initial))
 
+    @partial(jax.jit, static_argnames="horizon")
     def no_counts(self, horizon: int) -> Counts:
         """The counts before the first episode."""
         K, A, S = self.kernel.weights.shape
@@ -99,6 +101,12 @@ class World(NamedTuple):
         return exact.shortfall(self.kernel, self.by_row, self.initial, gaps, actions)
 
 
+@jax.jit
+def _prepared(kernel: Kernel, initial: Array) -> tuple[Array | None, Array, Array]:
+    return kernel.by_row(), move_thresholds(kernel), exact_thresholds(initial)
+
+
+@partial(jax.jit, static_argnames="draws")
 def outcome_counts(key: Array, probabilities: Array, draws: int) -> Array:
     """How often each outcome on the first axis comes up in `draws` draws from every column.
 

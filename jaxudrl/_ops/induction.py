@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.tree_util import Partial
 
 from jaxudrl._ops.arrays import stored_flat
 from jaxudrl._ops.bellman import at_step, put_step
@@ -49,26 +50,42 @@ class Greedy(NamedTuple):
 
 
 def induction(
-    rule: Callable[[Step], Any],
+    rule: Partial,
     estimate: Estimate,
     reward: UnitReward | None = None,
     *,
     ceiling: Any = None,
-    value_cap: Callable[[Array], Any] | None = None,
+    value_caps: Array | np.ndarray | None = None,
     final: Array | None = None,
     tie_key: Array | None = None,
 ) -> Greedy:
-    """From the last step to the first: `Q_h = rule(step)`, `V_h = max_a Q_h`, and the greedy actions.
+    """From the last step to the first: `Q_h = rule(estimate, step)`, `V_h = max_a Q_h`, and the greedy actions.
 
     Args:
         rule: gives the `[A, S]` Q of a step.
-        estimate: for its sizes and dtype.
+        estimate: the estimated kernel.
         reward: None for zero.
         ceiling: what the rule is told: a number, or an `[H, A, S]` table, which the new Q then replaces.
-        value_cap: from h to the most that `V_h` may be.
+        value_caps: `[H]`, the most that each `V_h` may be.
         final: the `[S]` values after the last step; None for zero.
         tie_key: breaks ties at random. Without it they go to the first action.
     """
+    # A rule that holds only arrays is traced once for all later sweeps. A user's function may have changed.
+    holds_a_function = any(map(callable, jax.tree.leaves(rule)))
+    return (_induction if holds_a_function else _cached_induction)(
+        rule, estimate, reward, ceiling, value_caps, final, tie_key
+    )
+
+
+def _induction(
+    rule: Partial,
+    estimate: Estimate,
+    reward: UnitReward | None,
+    ceiling: Any,
+    value_caps: Any,
+    final: Any,
+    tie_key: Any,
+) -> Greedy:
     (H, S), dtype = estimate.arrivals.shape, estimate.dtype
     noise = None if tie_key is None else uniform(tie_key, (H, S), dtype)
     has_table = np.ndim(rounded(ceiling)) > 0
@@ -80,12 +97,12 @@ def induction(
         def back(h: Any, actions: Array, values: Any, table: Any) -> Greedy:
             cap, paid = _at(table, h) if has_table else ceiling, 0.0 if rewards is None else _at(rewards, h)
             shift = left_out(h)
-            q = rule(Step(h, paid, values, cap if shift is None else -shift + cap, left_out(h + 1)))
+            q = rule(estimate, Step(h, paid, values, cap if shift is None else -shift + cap, left_out(h + 1)))
             q = jax.tree.map(stored_flat, q)
             values, chosen = greedy(q, None if noise is None else at_step(noise, h))
             if has_table:
                 table = jax.tree.map(lambda x, new: put_step(x, new, h), table, q if shift is None else q + shift)
-            values = values if value_cap is None else jnp.minimum(values, value_cap(h))
+            values = values if value_caps is None else jnp.minimum(values, at_step(value_caps.astype(dtype), h))
             return Greedy(put_step(actions, chosen, h), values, table)
 
         # The last step is taken apart: with next values known to be zero it needs no product.
@@ -101,13 +118,20 @@ def induction(
     return in_one_precision(None, None) if reward is None else reward.in_its_precision(in_one_precision)
 
 
+_cached_induction = jax.jit(_induction)
+
+
 def once_if_possible(function: Callable[[Array, Array], Array], estimate: Estimate) -> Callable[[Step], Array]:
     """`function(h, next_values)` as a function of the step. If its trace reads neither, it is computed here, once."""
     example = np.int32(0), np.zeros(estimate.arrivals.shape[1], estimate.dtype)
-    if programs.depends(jax.make_jaxpr(function)(*example), [True, True])[0]:
+    program = jax.make_jaxpr(function)(*example)
+    if programs.depends(program, [True, True])[0]:
         return lambda step: function(step.h, step.true_next_values())
-    result = stored_flat(function(*jax.tree.map(jnp.asarray, example)))
-    return lambda _: result
+    return Partial(_same_at_every_step, stored_flat(programs.evaluate(program.jaxpr, program.consts, *example)[0]))
+
+
+def _same_at_every_step(table: Array, _: Step) -> Array:
+    return table
 
 
 def _at(table: Any, h: Array) -> Any:

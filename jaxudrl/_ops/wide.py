@@ -48,8 +48,6 @@ class Wide:
         return self + -other
 
     def __mul__(self, other: Any) -> "Wide":
-        if isinstance(other, float) and other == 1:
-            return self
         return _multiply(self, Wide.of(other, self.high.dtype))
 
     def __truediv__(self, other: Any) -> "Wide":

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
@@ -18,6 +19,8 @@ from jaxudrl._ops.induction import Greedy, Step, induction, once_if_possible
 from jaxudrl._ops.rewards import UnitReward
 from jaxudrl._ops.wide import minimum
 from jaxudrl.bonuses import Bonus, Evidence
+
+BonusByStep = Callable[[Step], Array]
 
 
 def optimistic(
@@ -37,42 +40,38 @@ def optimistic(
     The ceiling is H, another number, or an `[H, A, S]` table such as the previous episode's Q.
     `final` and `tie_key` are those of `induction`.
     """
-    bonus_at = _bonus_by_step(bonus, estimate, if_untried=jnp.inf)
-
-    def q(step: Step) -> Any:
-        return minimum(step.reward + bonus_at(step) + growth * estimate.expect(step.next_values), step.ceiling)
-
+    rule = Partial(_optimistic_q, _bonus_by_step(bonus, estimate, if_untried=jnp.inf), growth)
     ceiling = float(estimate.horizon) if ceiling is None else ceiling
-    return induction(q, estimate, reward, ceiling=ceiling, final=final, tie_key=tie_key)
+    return induction(rule, estimate, reward, ceiling=ceiling, final=final, tie_key=tie_key)
+
+
+def _optimistic_q(bonus: BonusByStep, growth: Any, estimate: Estimate, step: Step) -> Any:
+    return minimum(step.reward + bonus(step) + growth * estimate.expect(step.next_values), step.ceiling)
 
 
 def rf_ucrl_bound(bonus: Bonus, estimate: Estimate, tie_key: Array | None) -> Greedy:
-    """RF-UCRL's bound on the estimation error. With m steps left, this one included:
+    """RF-UCRL's bound on the estimation error, for the bonus of the first step.
 
-    Q_h = (m / H) bonus + Phat V_{h+1},  V_h = min(2 m, max_a Q_h)
+    With m steps left, this one included, `Q_h = (m / H) bonus + Phat V_{h+1}` and `V_h = min(2 m, max_a Q_h)`.
     """
-    H, bonus_at = estimate.horizon, _bonus_by_step(bonus, estimate)
+    rule, steps_left = Partial(_rf_ucrl_q, _bonus_by_step(bonus, estimate)), np.arange(estimate.horizon, 0, -1)
+    return induction(rule, estimate, value_caps=2 * steps_left, tie_key=tie_key)
 
-    def steps_left(h: Array) -> Array:
-        return jnp.asarray(H - h, estimate.dtype)
 
-    def q(step: Step) -> Array:
-        return steps_left(step.h) / H * bonus_at(step) + _expect_or_uniform(estimate, step.next_values)
-
-    return induction(q, estimate, value_cap=lambda h: 2 * steps_left(h), tie_key=tie_key)
+def _rf_ucrl_q(bonus: BonusByStep, estimate: Estimate, step: Step) -> Array:
+    H = estimate.horizon
+    steps_left = jnp.asarray(H - step.h, estimate.dtype)
+    return steps_left / H * bonus(step) + _expect_or_uniform(estimate, step.next_values)
 
 
 def rf_express_bound(bonus: Bonus, estimate: Estimate, tie_key: Array | None) -> Greedy:
-    """RF-Express's W:
+    """RF-Express's W: `Q_h = bonus + (1 + 1 / H) Phat V_{h+1}` and `V_h = min(H, max_a Q_h)`."""
+    rule, H = Partial(_rf_express_q, _bonus_by_step(bonus, estimate)), estimate.horizon
+    return induction(rule, estimate, value_caps=np.full(H, H), tie_key=tie_key)
 
-    Q_h = bonus + (1 + 1 / H) Phat V_{h+1},  V_h = min(H, max_a Q_h)
-    """
-    H, bonus_at = estimate.horizon, _bonus_by_step(bonus, estimate)
 
-    def q(step: Step) -> Array:
-        return bonus_at(step) + (1 + 1 / H) * _expect_or_uniform(estimate, step.next_values)
-
-    return induction(q, estimate, value_cap=lambda _: H, tie_key=tie_key)
+def _rf_express_q(bonus: BonusByStep, estimate: Estimate, step: Step) -> Array:
+    return bonus(step) + (1 + 1 / estimate.horizon) * _expect_or_uniform(estimate, step.next_values)
 
 
 def _expect_or_uniform(estimate: Estimate, values: Array) -> Array:
@@ -80,7 +79,7 @@ def _expect_or_uniform(estimate: Estimate, values: Array) -> Array:
     return jnp.where(estimate.tried, estimate.expect(values), values.mean())
 
 
-def _bonus_by_step(bonus: Bonus | None, estimate: Estimate, if_untried: float | None = None) -> Callable[[Step], Array]:
+def _bonus_by_step(bonus: Bonus | None, estimate: Estimate, if_untried: float | None = None) -> BonusByStep:
     """A user's bonus as a function of the step. An untried pair gets `if_untried`, or else counts as tried once."""
     visits = jnp.maximum(estimate.visits, 1).astype(estimate.dtype).T
 

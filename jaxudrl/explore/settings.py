@@ -42,7 +42,7 @@ def max_episodes(horizon: int) -> int:
 
 def settings_of(function: Callable[..., Any] | None, *example: Any) -> list[Any]:
     """The traced numbers that a function holds, for `checks.validity`. A failed check has left NaN among them."""
-    if function is None or programs.at_top_level():
+    if function is None or programs.at_top_level() or checks.listener.get():  # A sweep refuses invalid points.
         return []
     return jax.make_jaxpr(lambda *args: jnp.asarray(function(*args)))(*example).consts
 
