@@ -11,7 +11,7 @@ worlds = {
     "double chain": ju.envs.double_chain(*((5, 3) if args.quick else (21, 16))),
     "gridworld": ju.envs.gridworld(*((2, 3) if args.quick else (6, 14)), slip=0.1),
 }
-# With their own constants, all but the random explorer would keep Q at its cap and take the first action throughout.
+# With their own constants, UCB-Clip and minimax would keep Q at its cap throughout, and the other two V.
 explorers = {
     "UCB-Clip": lambda mdp, **shared: ju.explore.ucb_clip(mdp, 4.0, 0.02, **shared),
     "minimax": lambda mdp, **shared: ju.explore.minimax(mdp, 0.02, **shared),

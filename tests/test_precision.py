@@ -173,6 +173,13 @@ def test_sums_that_differ_only_in_how_their_terms_were_rounded_are_tied(paths):
     assert_array_equal(ju.dp.gaps(ju.MDP(kernel, 2, reward))[0, 0], 0)
 
 
+def test_rewards_that_differ_in_their_last_bit_by_chance_are_tied():
+    third = np.float32(1 / 3)
+    mdp = ju.MDP(np.full((2, 2, 2), 0.5), 9, [[0, 0], [third, np.nextafter(third, np.float32(1))]])
+    assert ju.dp.min_gap(mdp) == np.inf
+    assert ju.dp.min_gap(mdp.replace(reward=1e6 + np.array([[0, 0], [0, 0.0625]]))) == 0.0625  # Also one bit.
+
+
 def test_tiny_chances_keep_their_gaps():
     kernel = np.array([[[1, 1e-20], [1, 2e-20]], [[0, 1], [0, 1]]])
     assert ju.dp.min_gap(ju.MDP(kernel, 2, [[0, 0], [1, 1]])) == pytest.approx(1e-20, rel=1e-6, abs=0)

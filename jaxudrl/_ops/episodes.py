@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxudrl._ops import exact
-from jaxudrl._ops.arrays import lookup, tally, total
+from jaxudrl._ops.arrays import for_each, lookup, tally, total
 from jaxudrl._ops.counts import SPARSE_FROM, Counts, Episode, Estimate, Tally, as_rows, row_width
 from jaxudrl._ops.draws import draw, exact_thresholds, move, move_thresholds
 from jaxudrl._ops.kernel import Kernel
@@ -90,10 +90,13 @@ class World(NamedTuple):
         visits = jnp.maximum(estimate.visits, 1).astype(estimate.dtype)
         return total(abs(estimate.counts.weights.astype(estimate.dtype) / visits - self.kernel.weights))
 
+    @partial(jax.jit, static_argnames="horizon")
     def gaps(self, reward: Array | UnitReward, horizon: int) -> Array:
-        """`V* - Q*` as `[H, A, S]`, of a `[1 or H, A, S]` reward or of one that was mapped, in the user's units."""
+        """`V* - Q*` as `[(R,) H, A, S]` in the user's units, of `[(R,) 1 or H, A, S]` rewards or of a mapped one."""
         if isinstance(reward, UnitReward):
             return reward.gaps(self.kernel, horizon)
+        if reward.ndim > 3:
+            return for_each(lambda one: self.gaps(one, horizon), reward)
         return exact.optimal(self.kernel, reward, horizon).gaps
 
     def error(self, gaps: Array, actions: Array) -> Array:

@@ -38,8 +38,11 @@ class Spacing(NamedTuple):
         reward = xp.asarray(lax.stop_gradient(reward) if xp is jnp else reward)
         best = reward.max(-2, keepdims=True)
         others = [reward, best.max(-1, keepdims=True), best.min(-1, keepdims=True), xp.roll(best, 1, -1)]
-        steps = xp.concatenate([abs(best - other) for other in others], -2).reshape(*reward.shape[:-3], -1)
-        counted = steps > xp.finfo(reward.dtype).tiny
+        steps = xp.concatenate([abs(best - other) for other in others], -2)
+        # Rewards that were computed, such as means over next states, may differ in their last bit by chance.
+        kind = xp.finfo(reward.dtype)
+        counted = steps > kind.tiny + kind.eps * abs(best - common_part(reward)[..., None, None])
+        steps, counted = (x.reshape(*reward.shape[:-3], -1) for x in (steps, counted))
         count, least = counted.sum(-1, dtype=reward.dtype), xp.where(counted, steps, xp.inf).min(-1)
         some, count = count > 0, xp.maximum(count, 1)
         steps = xp.where(counted, steps, 1)
@@ -48,10 +51,10 @@ class Spacing(NamedTuple):
         return Spacing(least * (count / xp.maximum(inverses, 1)), geometric)
 
 
-def common_part(reward: Array) -> Array:
+def common_part(reward: Any) -> Any:
     """For each step, what the best rewards of all states have in common: the one nearest zero, or zero."""
-    best = lax.stop_gradient(reward).max(-2)
-    return jnp.clip(0, best.min(-1), best.max(-1))
+    best = (lax.stop_gradient(reward) if checks.is_traced(reward) else reward).max(-2)
+    return checks.namespace(best).zeros((), best.dtype).clip(best.min(-1), best.max(-1))
 
 
 def without_rounding(gaps: Array, sizes: Array, spacing: Array, terms: int) -> Array:
@@ -120,14 +123,11 @@ def quick_gaps(kernel: Kernel, reward: Array, horizon: int) -> Array:
 
 
 @jax.jit
-def arm_gaps(weights: Array, paid: Array) -> Array:
-    """How far each arm's mean is below the best, from `[O, A]` probabilities or equally many draws, and payments."""
+def arm_gaps(outcomes: Array, paid: Array) -> Array:
+    """How far each arm's mean is below the best, from `[O, A]` probabilities and payments."""
     rest, spacing = Wide.of(paid) - jnp.clip(0, paid.min(), paid.max()), Spacing.of(paid.T[None]).harmonic
-    mass = wide.inner(weights, Wide.of(jnp.ones_like(paid)))
-    mass = Wide(jnp.where(mass.high == 0, 1, mass.high), mass.low)
-    gaps = wide.best_and_gaps(wide.inner(weights, rest) / mass)[1]
-    sizes = inner(weights, abs(rest.high)) / mass.high
-    return without_rounding(gaps, jnp.maximum(sizes, jnp.where(gaps == 0, sizes, 0).max()), spacing, len(weights))
+    gaps, sizes = wide.best_and_gaps(wide.mean(outcomes, rest))[1], inner(outcomes, abs(rest.high))
+    return without_rounding(gaps, jnp.maximum(sizes, jnp.where(gaps == 0, sizes, 0).max()), spacing, len(outcomes))
 
 
 @jax.jit
@@ -161,11 +161,13 @@ def shortfall(kernel: Kernel, by_row: Array | None, initial: Array, gaps: Array,
     """`bellman.shortfall` for any horizon."""
     if len(gaps) <= _LONG_HORIZON:
         return bellman.shortfall(kernel, by_row, initial, gaps, actions)
-    expect = _expectation(kernel)
+    missing = (-wide.total(lax.stop_gradient(kernel.weights)) + 1).high  # From each row's sum.
 
+    # What would round the same way at every step is kept apart. The rest averages out.
     def back(loss: Wide, step: Array) -> tuple[Wide, None]:
-        by_pair = stored(expect(loss) + entry(gaps, step))
-        return by_pair.map(lambda x: bellman.pick(x, entry(actions, step))), None
+        ahead, rule = stored(kernel.expect(loss.high)), entry(actions, step)
+        rest = stored(entry(gaps, step) + (kernel.expect(loss.low) + missing * ahead))
+        return stored(Wide.of(bellman.pick(ahead, rule)) + bellman.pick(rest, rule)), None
 
     loss, _ = lax.scan(back, Wide.of(jnp.zeros_like(initial)), jnp.arange(len(gaps)), reverse=True)
     return (initial * loss.high).sum()

@@ -55,8 +55,10 @@ def _by_rejection(key: Array, trials: Array, p: Array, wanted: Array, any_length
 
     def attempt(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         number, offset, pending = carry
-        shape, axis = ((*p.shape, 2), -1) if any_length else ((2, *p.shape), 0)
-        u, v = jnp.unstack(uniform(fold_in(key, number), shape, p.dtype), axis=axis)
+        if any_length:
+            u, v = (uniform(fold_in(key, 2 * number + which), p.shape, p.dtype) for which in (0, 1))
+        else:
+            u, v = uniform(fold_in(key, number), (2, *p.shape), p.dtype)
         edge = 0.5 - abs(u - 0.5)
         distance = jnp.floor((2 * a / edge + b) * (u - 0.5) + centre)
         log_ratio = (

@@ -15,7 +15,8 @@ from jax import Array, lax
 
 from jaxudrl import _checks as checks
 from jaxudrl._ops import exact, wide
-from jaxudrl._ops.arrays import einsum
+from jaxudrl._ops.arrays import einsum, inner
+from jaxudrl._ops.greedy import greedy
 from jaxudrl._ops.kernel import Kernel
 from jaxudrl._ops.wide import Number, Wide
 from jaxudrl._tracing import survey
@@ -76,6 +77,16 @@ class UnitReward(NamedTuple):
             return self.span.high * exact.quick_gaps(kernel, table, horizon)
 
         return self.in_its_precision(on_unit_range)
+
+    def best_arm(self, counts: Array) -> Array:
+        """The first arm that has paid most, from `[O, A]` counts of outcomes and a `[1, A, O]` reward."""
+
+        def pick(table: Number, _: Any) -> Array:
+            paid = jax.tree.map(lambda x: x[0].T, table)
+            sums = wide.inner(counts, paid) if isinstance(paid, Wide) else inner(counts, paid)
+            return greedy(jax.tree.map(lambda x: x[:, None], sums), None)[1][0]
+
+        return self.in_its_precision(pick)
 
     def user_value(self, initial: Array, q: Number, horizon: int) -> Array:
         """The value at the initial distribution of the first step's `[A, S]` Q, in the user's units."""

@@ -8,7 +8,7 @@ from jax import Array
 from jaxudrl import _checks as checks
 from jaxudrl._ops.episodes import outcome_counts
 from jaxudrl._ops.exact import arm_gaps
-from jaxudrl._ops.greedy import first_true
+from jaxudrl._ops.rewards import UnitReward
 from jaxudrl.algorithm import Algorithm, Metrics
 from jaxudrl.explore.settings import checked_rewards
 from jaxudrl.explore.targets import REWARD_DIMS, Target, over_rewards, world_of
@@ -90,11 +90,11 @@ def bandit(outcomes: Table, reward: Table, pulls: int = 1) -> Algorithm:
     arms, pulls = checks.arms(outcomes), checks.whole("pulls", pulls)
     paid = checks.finite("reward", reward, arms.dtype)
     checks.shape("reward", paid, O=arms.shape[1:], AO=arms.shape)
-    paid, valid = jnp.broadcast_to(paid, arms.shape).T, checks.validity(arms, paid)
-    gaps = arm_gaps(arms.T, paid)
+    paid, valid = checks.namespace(paid).broadcast_to(paid, arms.shape), checks.validity(arms, paid)
+    gaps, revealed = arm_gaps(arms.T, paid.T), UnitReward.of(paid[None], horizon=1, with_bonus=False)
 
     def metrics(state: BanditState) -> Metrics:
-        pick = first_true(arm_gaps(state.counts, paid) == 0)
+        pick = revealed.best_arm(state.counts)
         return checks.voided({"error": gaps[pick], "wrong": gaps[pick] > 0}, valid)
 
     return Algorithm(

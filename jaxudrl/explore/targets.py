@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -27,10 +28,8 @@ class Target(NamedTuple):
     @staticmethod
     def of(world: World, mdp: MDP, bonus: Bonus | None, rewards: Array | None = None) -> "Target":
         """The MDP's own reward, or a batch of `rewards`, to be planned for with this bonus."""
-        H, table = mdp.horizon, by_action(checks.numbers("reward", mdp.reward)[None] if rewards is None else rewards)
-        if rewards is None:
-            return Target(UnitReward.of(table[0], H, bonus is not None), world.gaps(table[0], H))
-        return Target(UnitReward.of(table, H, bonus is not None), for_each(lambda one: world.gaps(one, H), table))
+        table = by_action(checks.numbers("reward", mdp.reward)[None])[0] if rewards is None else by_action(rewards)
+        return Target(UnitReward.of(table, mdp.horizon, bonus is not None), world.gaps(table, mdp.horizon))
 
     def plan(self, world: World, estimate: Estimate, bonus: Bonus | None) -> tuple[Array, Array]:
         """The `[H, S]` actions that are greedy for the optimistic backup, and their error."""
@@ -41,6 +40,7 @@ class Target(NamedTuple):
 
         return self._each(for_one)
 
+    @jax.jit
     def error_without_data(self, world: World) -> Array:
         """The error of planning before the first episode: every action is tied, and the first is taken."""
         return self._each(lambda target: world.error(target.gaps, jnp.zeros_like(target.gaps[:, 0], jnp.int32)))
