@@ -4,11 +4,9 @@ Tables are `[H, A, S, ...]` in the order of time. Trailing axes, such as goals, 
 """
 
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxudrl._backends.cpu.forms import FEW_CHOICES, jaxudrl_by_layout as by_layout, select
@@ -34,21 +32,15 @@ def put_step(table: Array, value: Array, step: Array | int) -> Array:
 
 
 @partial(jax.jit, static_argnames="horizon")
-def backward(
-    kernel: Kernel, final: Array, horizon: int, reward: Array | None = None, policy: Array | None = None
-) -> tuple[Array, Array]:
-    """V `[H, S, ...]` and Q `[H, A, S, ...]` of a policy, or the optimal ones without a policy."""
+def backward(kernel: Kernel, final: Array, horizon: int, policy: Array | None = None) -> tuple[Array, Array]:
+    """V `[H, S, ...]` and Q `[H, A, S, ...]` when only the end pays: a policy's, or without one the optimal ones."""
 
-    def back(values: Array, inputs: tuple[Array, Array | None]) -> tuple[Array, tuple[Array, Array]]:
-        step, rule = inputs
-        q = kernel.expect(values)
-        if reward is not None:
-            q += at_step(reward, step)
-        q = stored(q)
+    def back(values: Array, rule: Array | None) -> tuple[Array, tuple[Array, Array]]:
+        q = stored(kernel.expect(values))
         values = largest(q) if rule is None else inner(rule, q)
         return values, (values, q)
 
-    return lax.scan(back, final, (jnp.arange(horizon), policy), reverse=True)[1]
+    return lax.scan(back, final, policy, horizon, reverse=True)[1]
 
 
 @jax.jit
@@ -74,17 +66,6 @@ def reachable(kernel: Kernel, entering: Array) -> Array:
         return possible.push(mass) > 0, here
 
     return lax.scan(advance, jnp.zeros(entering.shape[1:], bool), entering)[1]
-
-
-def rounding(dtype: Any, horizon: int) -> float:
-    """The relative difference under which two values of a backward pass count as equal."""
-    return float(np.finfo(dtype).eps) * (4 + 2 * horizon**0.5)
-
-
-def gaps(values: Array, q: Array, magnitude: Array) -> Array:
-    """`V - Q`, exactly zero where it is within rounding of sums as large as `magnitude`."""
-    gap = values[:, None] - q
-    return jnp.where(gap <= rounding(q.dtype, len(q)) * magnitude[:, None], 0, gap)
 
 
 def _shortfall_on_cpu(kernel: Kernel, by_row: Array | None, initial: Array, gaps: Array, actions: Array) -> Array:

@@ -46,6 +46,7 @@ def optimistic(
 
 
 def _optimistic_q(bonus: BonusByStep, growth: Any, estimate: Estimate, step: Step) -> Any:
+    # An untried pair has an infinite bonus, which puts it at the ceiling.
     return minimum(step.reward + bonus(step) + growth * estimate.expect(step.next_values), step.ceiling)
 
 
