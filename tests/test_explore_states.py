@@ -53,6 +53,15 @@ def test_one_sweep_holds_states_of_any_sparsity():
         assert_allclose(ju.explore.plan_mixture(mdp, states, bonus=bonus).error, point.mixture_error, atol=1e-6)
 
 
+def test_one_sweep_holds_states_with_and_without_a_large_penalty():
+    def build(penalty):
+        return ju.explore.ucbvi(ju.MDP(np.ones((1, 3, 1)), 2, [[0.5, 1, -penalty]]), None)
+
+    states = ju.final_states(quiet_sweep(build, {"penalty": [1, 10**7]}, steps=4, states=True).sel(seed=0))
+    last_q, penalties = (states.q.astype(float) + states.q_remainder.table)[:, -1, 0], np.array([[1], [1e7]])
+    assert_allclose(last_q * (1 + penalties) - penalties, [[0.5, 1, -1], [0.5, 1, -1e7]], atol=1e-6)
+
+
 @pytest.mark.parametrize("name", ["dense", "sparse", "ucbvi", "per_reward"])
 def test_states_of_format_1_load_and_plan(name):
     folder = oracles.DATA / "format1/explorers" / name

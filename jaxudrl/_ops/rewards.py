@@ -28,6 +28,16 @@ _OF_THE_CLOSEST = 2**-6
 _OF_THE_TYPICAL = 2**-11  # Only where no bonus is added. A bonus of any use is far larger than this.
 
 
+class Remainder(NamedTuple):
+    """What rounding leaves out of a stored table of `Wide` numbers. Beside ordinary floats it is a single zero."""
+
+    table: Array
+
+
+# So that one sweep can hold both kinds.
+Remainder.ragged = ("table",)  # type: ignore[attr-defined]
+
+
 class UnitReward(NamedTuple):
     """`(reward - low) / span` as `[..., 1 or H, A, S]`, in one or both of two forms. Leading axes are a batch."""
 
@@ -48,9 +58,17 @@ class UnitReward(NamedTuple):
         fine = anywhere is None or bool(anywhere.any())
         return _mapped(reward, needed if fine else None, jointly, True, fine)
 
-    @property
-    def may_be_fine(self) -> bool:
-        return self.fine is not None
+    def no_remainder(self, q: Array) -> Remainder:
+        """That of a table which is exact."""
+        return Remainder(jnp.zeros((1,) * q.ndim if self.fine is None else q.shape, q.dtype))
+
+    def joined(self, q: Array, remainder: Remainder) -> Number:
+        """A stored table in this reward's precision."""
+        return q if self.fine is None else Wide(q, remainder.table)
+
+    def split(self, q: Number) -> tuple[Array, Remainder]:
+        """The way back from `joined`."""
+        return (q.high, Remainder(q.low)) if isinstance(q, Wide) else (q, self.no_remainder(q))
 
     def in_its_precision(self, function: Callable[[Number, Any], T]) -> T:
         """`function(table, baseline)` for one reward. Its results must have the same form for both."""
@@ -88,8 +106,9 @@ class UnitReward(NamedTuple):
 
         return self.in_its_precision(pick)
 
-    def user_value(self, initial: Array, q: Number, horizon: int) -> Array:
-        """The value at the initial distribution of the first step's `[A, S]` Q, in the user's units."""
+    def user_value(self, initial: Array, q: Number) -> Array:
+        """The value at the initial distribution of an `[H, S, A]` Q, in the user's units."""
+        horizon, q = len(wide.rounded(q)), jax.tree.map(lambda x: x[0].T, q)
         if not isinstance(q, Wide):
             return horizon * self.low + self.span.high * (initial * q.max(0)).sum()
         return (wide.mean(initial, wide.best_and_gaps(q)[0]) * self.span + Wide.of(self.low) * horizon).high

@@ -65,16 +65,6 @@ def rounded(x: Number) -> Array:
     return x.high if isinstance(x, Wide) else x
 
 
-def joined(high: Array, low: Array | None) -> Number:
-    """A number from its `parts`."""
-    return high if low is None else Wide(high, low)
-
-
-def parts(x: Number) -> tuple[Array, Array | None]:
-    """The rounded number, and if it is wide, the remainder."""
-    return (x.high, x.low) if isinstance(x, Wide) else (x, None)
-
-
 def minimum(a: Number, b: Any) -> Number:
     """`jnp.minimum` in the precision of `a`."""
     if not isinstance(a, Wide):

@@ -10,12 +10,11 @@ from jax import Array
 
 from jaxudrl import _checks as checks, bonuses
 from jaxudrl._checks import Real
-from jaxudrl._ops import wide
 from jaxudrl._ops.arrays import RunningSum, for_each, normalise
 from jaxudrl._ops.episodes import World
 from jaxudrl._ops.greedy import first_actions
 from jaxudrl._ops.keys import fold_in, uniform
-from jaxudrl._ops.rewards import UnitReward
+from jaxudrl._ops.rewards import Remainder, UnitReward
 from jaxudrl.algorithm import Algorithm, Metrics
 from jaxudrl.bonuses import Bonus
 from jaxudrl.explore.backup import optimistic
@@ -30,7 +29,7 @@ class UcbviState(NamedTuple):
     counts: Any  # Counts
     policy: Array  # [H, S]: the actions of the next episode.
     q: Array  # [H, S, A]: optimistic, for rewards on [0, 1].
-    q_remainder: Array | None  # What rounding leaves out of `q`, for rewards that one float cannot keep apart.
+    q_remainder: Remainder  # What rounding leaves out of `q`, for rewards that one float cannot keep apart.
     error: Array  # Of `policy`.
     regret: RunningSum
     episodes: Array
@@ -70,12 +69,13 @@ def ucbvi(mdp: MDP, bonus: Bonus | None, *, ties: str = "first") -> Algorithm:
         return checks.voided(_first_state(world, at_random, target, key), valid)
 
     def metrics(state: UcbviState) -> Metrics:
-        first_q = wide.joined(state.q[0].T, None if state.q_remainder is None else state.q_remainder[0].T)
         return {
             "regret": state.regret.value,
             "error": state.error,
             "mixture_error": state.regret.mean(state.episodes, state.error),
-            "optimistic_value": target.reward.user_value(world.initial, first_q, mdp.horizon),
+            "optimistic_value": target.reward.user_value(
+                world.initial, target.reward.joined(state.q, state.q_remainder)
+            ),
         }
 
     step = world.working(partial(_next_state, world, bonus, at_random, target), "q", "q_remainder")
@@ -86,9 +86,8 @@ def _first_state(world: World, at_random: bool, target: Target, key: Array) -> U
     """With nothing seen, every Q is H and every action is tied."""
     (H, A, S), dtype = target.gaps.shape, target.gaps.dtype
     policy, q = first_actions(key if at_random else None, (H, S), A, dtype), jnp.full((H, S, A), H, dtype)
-    remainder = jnp.zeros_like(q) if target.reward.may_be_fine else None
     error, regret = world.error(target.gaps, policy), RunningSum.zeros((), dtype)
-    return UcbviState(world.no_counts(H), policy, q, remainder, error, regret, jnp.int32(0))
+    return UcbviState(world.no_counts(H), policy, q, target.reward.no_remainder(q), error, regret, jnp.int32(0))
 
 
 def _next_state(
@@ -98,10 +97,10 @@ def _next_state(
     key, tie_key = (fold_in(key, 0), fold_in(key, 1)) if at_random else (key, None)
     counts = state.counts.add(world.play(key, state.policy))
     regret = state.regret.add(state.error)
-    previous_q = wide.joined(state.q, state.q_remainder)
+    previous_q = target.reward.joined(state.q, state.q_remainder)
     planned = optimistic(world.estimate(counts), target.reward, bonus, ceiling=previous_q, tie_key=tie_key)
     error = world.error(target.gaps, planned.actions) + planned.fault()
-    return UcbviState(counts, planned.actions, *wide.parts(planned.q), error, regret, state.episodes + 1)
+    return UcbviState(counts, planned.actions, *target.reward.split(planned.q), error, regret, state.episodes + 1)
 
 
 def per_reward(mdp: MDP, rewards: Table, bonus: Bonus | None, *, ties: str = "first") -> Algorithm:

@@ -34,7 +34,8 @@ def _upgrade_state(leaves: dict[str, np.ndarray], prefix: str) -> None:
     if f"{prefix}counts.tallies" not in leaves:  # A user's own state that holds counts under another name.
         return
     if {f"{prefix}upper", f"{prefix}regret.value"} <= leaves.keys():
-        leaves[f"{prefix}q"] = leaves.pop(f"{prefix}upper").swapaxes(-1, -2)
+        q = leaves[f"{prefix}q"] = leaves.pop(f"{prefix}upper").swapaxes(-1, -2)
+        leaves[f"{prefix}q_remainder.table"] = np.zeros_like(q[..., :1, :1, :1])
     if {f"{prefix}history.entries", f"{prefix}history.states", f"{prefix}episodes"} <= leaves.keys():
         entries, reached = leaves.pop(f"{prefix}history.entries"), leaves.pop(f"{prefix}history.states")
         width, S = leaves[f"{prefix}counts.tallies"].shape[-1], leaves[f"{prefix}counts.visits"].shape[-1]
