@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, MaxNLocator
 
 from jaxudrl import analysis
+from jaxudrl.analysis.metrics import require_metric
 from jaxudrl.plot.style import COLOURS, as_text, axes_or_new, title_of
 
 _DASHES = ("-", "--", "-.", ":")
@@ -74,7 +75,7 @@ def quantiles(
         ax: where to draw.
         **style: passed to `Axes.plot`.
     """
-    if "seed" not in analysis.require_metric(data).dims:
+    if "seed" not in require_metric(data).dims:
         raise ValueError("Quantiles are taken over seeds, and the data has no seed dimension. Use curves.")
     if not all(0 < share <= 1 for share in bands):
         raise ValueError(f"bands is {bands}; each must be between 0 and 1, such as (0.5, 0.9).")
@@ -147,7 +148,7 @@ def _positions(coordinate: xr.DataArray) -> Any:
 
 
 def _prepared(data: xr.DataArray, x: str | None, ax: Axes | None) -> tuple[Axes, str]:
-    dims = [str(dim) for dim in analysis.require_metric(data).dims if dim != "seed"]
+    dims = [str(dim) for dim in require_metric(data).dims if dim != "seed"]
     longer = [dim for dim in dims if data.sizes[dim] > 1] or dims
     x = x or ("step" if "step" in longer else next(iter(longer), None))
     if x not in dims:

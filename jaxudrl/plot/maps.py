@@ -10,7 +10,8 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 
-from jaxudrl import _checks as checks, analysis
+from jaxudrl import _checks as checks
+from jaxudrl.analysis.metrics import at_last_step, require_metric
 from jaxudrl.envs.grid import ACTIONS, LAKE_ORDER, grid_map, known_order, lake_map
 from jaxudrl.plot.style import COLOURS, as_text, axes_or_new, title_of
 
@@ -37,11 +38,11 @@ def heatmap(
         ju.plot.heatmap(result.objective, x="alpha", y="epsilon")
         ```
     """
-    data, log = analysis.require_metric(data).astype(float), checks.flag("log", log)
+    data, log = require_metric(data).astype(float), checks.flag("log", log)
     data = data.mean("seed") if "seed" in data.dims else data
     data = data.squeeze([dim for dim, size in data.sizes.items() if size == 1 and dim not in (x, y)])
     if "step" in data.dims and data.ndim > 2 and "step" not in (x, y):
-        data = data.isel(step=-1)
+        data = at_last_step(data).isel(step=0)
     free = [str(dim) for dim in data.dims if dim not in (x, y)]
     if data.ndim != 2 or len(free) != (x, y).count(None):
         raise ValueError(
