@@ -18,6 +18,7 @@ from jaxudrl._ops.working import WorkingStep
 from jaxudrl._tracing.run import Run
 
 MAX_STEPS = checks.MAX_COUNT - 1
+_WIDE = ("float64", "int64", "uint64", "complex128")
 
 State = Any
 Metrics = dict[str, Array]
@@ -40,6 +41,7 @@ class Algorithm:
     metrics: Callable[[State], Metrics]
     max_steps: int = MAX_STEPS
     dims: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    _built_in_x64: bool = field(default_factory=lambda: jax.enable_x64.value, kw_only=True, repr=False, compare=False)
 
 
 def as_run(algorithm: Algorithm) -> Run:
@@ -106,7 +108,21 @@ def require_algorithm(value: Any, steps: int) -> Algorithm:
             f"steps is {steps:,}, but this algorithm's counters or history would overflow after "
             f"{value.max_steps:,}. Lower steps."
         )
+    if value._built_in_x64 and not jax.enable_x64.value:
+        with jax.enable_x64(True):  # Outside, tracing it could fail in any way.
+            held = jax.make_jaxpr(lambda key: _loop(as_run(value), key, 1, np.zeros(1, int)))(jax.random.key(0)).consts
+        require_precision(held)
     return value
+
+
+def require_precision(held: Sequence[Any]) -> None:
+    """Refuse JAX arrays of 64 bits while JAX has those switched off."""
+    for array in held:
+        if isinstance(array, Array) and array.dtype.name in _WIDE and not jax.enable_x64.value:
+            raise ValueError(
+                f"This algorithm holds {array.dtype} arrays, which JAX has switched off here. Run or sweep it inside "
+                "`with jax.enable_x64(True):`, or build it outside that block."
+            )
 
 
 def checked_record(record: Sequence[int] | np.ndarray, steps: int) -> np.ndarray:

@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import host_card
@@ -18,6 +19,24 @@ settings.load_profile("seeded")
 def float64():
     with jax.enable_x64(True):
         yield
+
+
+@pytest.fixture
+def cores(monkeypatch):
+    """Sets the number of cores that sweeps see."""
+    return lambda count: monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(count), raising=False)
+
+
+@pytest.fixture
+def turns(monkeypatch, cores):
+    """Counts a sweep's steps. With one core, no turn is under way when another fails."""
+    from walks import Turns
+
+    from jaxudrl.sweeps import pools
+
+    cores(1)
+    monkeypatch.setattr(pools, "advance_chunk", counted := Turns(pools.advance_chunk))
+    return counted
 
 
 @pytest.fixture(autouse=True)

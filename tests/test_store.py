@@ -15,44 +15,21 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_array_equal
 from oracles import DATA, quiet_sweep
-from walks import counter, explorer, walk
+from walks import Stop, counter, explorer, walk
 
 import jaxudrl as ju
-from jaxudrl.sweeps import pools
 
 AXES = {"drift": [0.0, 0.5]}
 CALL = {"seeds": 10, "steps": 40, "chunk_size": 4, "save_every": 1e-9}
 
 
-class Stop(Exception):
-    pass
-
-
-@pytest.fixture
-def turns(monkeypatch):
-    """Counts the run-steps taken, in turns of one step, and fails once `limit` is passed."""
-    advance = pools.advance_chunk
-
-    def counted(program, layout, device, chunk, record, seconds):
-        if counted.steps > counted.limit:
-            raise counted.error
-        progress = advance(program, layout, device, chunk, record, 1e-9)
-        counted.steps += len(chunk.runs) * (progress.chunk.step - max(chunk.step, 0))
-        return progress
-
-    counted.steps, counted.limit, counted.error = 0, np.inf, Stop()
-    monkeypatch.setattr(pools, "advance_chunk", counted)
-    return counted
-
-
 @pytest.fixture
 def stopped(tmp_path, turns):
     """A store with some runs finished, some under way and some not begun."""
-    turns.limit = 450
+    turns.stop_after(450)
     with pytest.raises(Stop):
         quiet_sweep(walk, AXES, path=tmp_path, **CALL)
-    time.sleep(0.05)  # For the other thread's turn to end.
-    turns.steps, turns.limit = 0, np.inf
+    turns.reset()
     return tmp_path
 
 
@@ -98,7 +75,7 @@ def test_a_stopped_sweep_opens_and_resumes_where_it_was(stopped, turns):
 
 def test_more_seeds_compute_only_the_new_ones_and_fewer_lose_nothing(tmp_path, turns):
     first = quiet_sweep(walk, AXES, path=tmp_path, **CALL | {"seeds": [7, 2]})
-    turns.steps = 0
+    turns.reset()
     more = quiet_sweep(walk, AXES, path=tmp_path, **CALL)
     fewer = quiet_sweep(walk, AXES, path=tmp_path, **CALL | {"seeds": [9, 1]})
     assert turns.steps == 2 * 8 * 40
@@ -121,10 +98,10 @@ def test_unusual_states_are_resumed_and_handed_back(tmp_path, turns):
         first = {"mlp/~/linear.0": ((), jnp.zeros(2, jnp.bfloat16))}
         return ju.Algorithm(lambda _: first, lambda _, state: jax.tree.map(lambda x: x + 1, state), lambda _: {})
 
-    turns.limit = 3
+    turns.stop_after(3)
     with pytest.raises(Stop):
         quiet_sweep(build, steps=9, states=True, path=tmp_path)
-    turns.limit = np.inf
+    turns.stop_after(np.inf)
     quiet_sweep(build, steps=9, states=True, path=tmp_path)
     assert turns.steps == 9
     assert_array_equal(ju.final_states(ju.load(tmp_path))["mlp/~/linear.0"][1], [[9, 9]])
@@ -147,10 +124,11 @@ def test_another_experiment_is_refused_with_what_differs(stopped, finished):
         quiet_sweep(walk, AXES, path=stopped, **CALL)
     before = contents(stopped)
     for build, axes, changes, message in [
-        (walk, {"drift": [0.0, 0.6]}, {}, r"axis drift \(stored \[0.  0.5\], now \[0.  0.6\]\)"),
-        (walk, AXES, {"steps": 41}, r"steps \(stored 40, now 41\)"),
-        (walk, AXES, {"record": [40]}, "record"),
-        (walk, AXES, {"states": True}, "states kept"),
+        (walk, AXES | {"size": [3]}, {}, r"the axes \(stored \['drift'\], now \['drift', 'size'\]\)"),
+        (walk, {"drift": {0.0: 1.0, 0.5: 2.0}}, {}, "the kind of values of axis drift"),
+        (lambda drift: walk(2 * drift), {"drift": [0.7]}, {}, "no point in common|the builder's code"),
+        (lambda drift: walk(drift, 4), AXES, {"steps": 41}, "If a setting follows the number of steps"),
+        (lambda drift: walk(drift, 4), AXES, {"accept_upgrade": True}, "another experiment"),
         (lambda drift: walk(drift, 4), AXES, {}, "the builder's code, sizes or options"),
         (lambda drift: walk(drift, 3, np.float32([1, 1, 2])), AXES, {}, r"an array of shape \[3\]"),
     ]:
@@ -174,13 +152,13 @@ def test_a_changed_setting_or_mdp_is_refused(tmp_path):
         call(alpha=0.61)
 
 
-@pytest.mark.parametrize("pattern", ["finished-*", "running-*", "manifest.json"])
+@pytest.mark.parametrize("pattern", ["finished-*", "running-*"])
 @pytest.mark.filterwarnings("ignore:.*is damaged")
 def test_a_truncated_file_costs_only_its_own_runs(stopped, turns, pattern):
     victim = next(stopped.glob(f"*.partial/{pattern}"))
     victim.write_bytes(victim.read_bytes()[:-30])
     result = quiet_sweep(walk, AXES, path=stopped, **CALL)
-    assert turns.steps < 2 * 10 * 40
+    assert 0 < turns.steps < 2 * 10 * 40
     xr.testing.assert_equal(result, expected())
 
 
@@ -212,7 +190,7 @@ def test_a_full_disk_loses_no_finished_work(stopped, monkeypatch, save_every):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     with monkeypatch.context() as patch:
-        room = iter([True])  # For the manifest only.
+        room = iter([True])  # For the first, empty part only.
         patch.setattr(os, "fsync", fills_up)
         with pytest.raises(ju.SaveError, match=r"No space left.*make room") as caught:
             quiet_sweep(walk, AXES, path=stopped, **CALL | {"save_every": save_every})

@@ -13,6 +13,31 @@ from jaxudrl._backends.cuda import cards, fused
 from jaxudrl.sweeps import grid, tracing, vetting
 
 
+class Stop(Exception):
+    pass
+
+
+class Turns:
+    """Stands in for `advance_chunk`. It takes one step at a time, counts them over all runs, and can fail."""
+
+    def __init__(self, advance):
+        self._advance = advance
+        self.reset()
+
+    def reset(self):
+        self.steps, self._limit = 0, np.inf
+
+    def stop_after(self, steps):
+        self._limit = self.steps + steps
+
+    def __call__(self, program, layout, device, chunk, record, seconds):
+        if self.steps > self._limit:
+            raise Stop
+        progress = self._advance(program, layout, device, chunk, record, 1e-9)
+        self.steps += len(chunk.runs) * (progress.chunk.step - max(chunk.step, 0))
+        return progress
+
+
 def walk(drift=0.0, size=3, weights=None):
     weights = np.ones(size, np.float32) if weights is None else weights
 

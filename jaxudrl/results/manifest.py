@@ -1,18 +1,18 @@
-"""What a store says about the experiment that it holds, and how two such statements differ."""
+"""What a store says about the experiment that it holds."""
 
-import hashlib
 import json
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
 
 import numpy as np
-import xarray as xr
 
+from jaxudrl.results.states import is_state
 from jaxudrl.results.table import Experiment, Variable
 
 FORMAT = 2
-_HISTORY = ("versions", "device", "backend", "backend_reason")  # One line for each way in which a store was filled.
+# One line for each way in which a store was filled.
+_HISTORY = ("versions", "accepted_upgrade", "device", "backend", "backend_reason")
 _RESERVED = (*_HISTORY, "dtype", "steps", "jaxudrl_format", "fingerprint")
 
 
@@ -31,119 +31,81 @@ def joined_attrs(stored: Mapping[str, Any], asked: Mapping[str, Any]) -> dict[st
     """The attributes of a store that several calls have filled. None of their provenance is lost."""
     joined = {**stored, **asked}
     for name in (*_HISTORY, "command"):
-        if name in stored and name in asked:
+        if name in stored and name in asked and stored[name] != asked[name]:
             joined[name] = "\n".join(dict.fromkeys(f"{stored[name]}\n{asked[name]}".split("\n")))
     return joined
 
 
+class Cohort(NamedTuple):
+    """One program, and so the points that it computes. They keep it when the store grows.
+
+    Points that differ only in float axes share a cohort, unless later ones need another program:
+    a new value can make a sparse kernel denser, and with it the shapes in the state.
+    """
+
+    fixed: dict[str, Any]  # The labels of the axes that compile once per value.
+    fingerprint: dict[str, Any]
+    answers: list[str]  # Hashes of what the builder was told about its points.
+    variables: dict[str, Variable]  # The metrics and the leaves of the state.
+    uses_seed: bool
+    versions: str  # Those that traced it.
+
+    def state_forms(self) -> tuple[tuple[str, tuple[int, ...], str], ...]:
+        """What `Saved.forms` gives for its states."""
+        return tuple((name, v.shape, v.dtype) for name, v in self.variables.items() if is_state(name))
+
+
 @dataclass(frozen=True)
 class Manifest:
-    experiment: Experiment
-    seeds: np.ndarray
-    fingerprints: list[dict[str, Any]]  # One per compilation.
+    experiment: Experiment  # It spans all that the store has been asked for.
+    cohorts: list[Cohort]
+    cohort_of: np.ndarray  # For each cell; -1 if no call has asked for it.
     attrs: dict[str, Any]  # Provenance and the user's own.
-    format: int = FORMAT
+    name: str  # Random, so that one store's files are not taken for another's.
+    edition: int  # The number of calls that have written to it.
+    first_seed: int  # The one that is run where the seed makes no difference.
+    keeps_states: bool
+    plan: dict[str, Any]  # How the last call cut up its work. Repeated, it does so again, and rounds alike.
 
-    def identity(self) -> str:
-        """A hash of everything that must not change between the calls that fill one store."""
-        stated = self.to_json()
-        parts = [stated[name] for name in ("axes", "steps", "record", "fingerprints")]
-        return hashlib.sha256(json.dumps([parts, sorted(stated["variables"].items())]).encode()).hexdigest()
-
-    def to_json(self) -> dict[str, Any]:
+    def dataset_attrs(self, steps: int | None = None) -> dict[str, Any]:
         return {
-            "jaxudrl_format": self.format,
-            "axes": {name: [labels.dtype.str, labels.tolist()] for name, labels in self.experiment.axes.items()},
-            "steps": self.experiment.steps,
-            "record": self.experiment.record.tolist(),
-            "variables": self.experiment.variables,
-            "seeds": self.seeds.tolist(),
-            "fingerprints": self.fingerprints,
-            "attrs": self.attrs,
+            **self.attrs,
+            "steps": self.experiment.steps if steps is None else steps,
+            "jaxudrl_format": FORMAT,
+            "fingerprint": json.dumps([cohort.fingerprint["digest"] for cohort in self.cohorts]),
+        }
+
+    def seedless_cells(self) -> np.ndarray:
+        return np.flatnonzero(np.array([*(not cohort.uses_seed for cohort in self.cohorts), False])[self.cohort_of])
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        experiment = self.experiment
+        stated = {field.name: getattr(self, field.name) for field in fields(self)} | {
+            "experiment": [list(experiment.axes), experiment.steps, experiment.variables],
+            "cohort_of": None,
+        }
+        return {
+            "jaxudrl_format": np.array(FORMAT),
+            "manifest": np.frombuffer(json.dumps(stated).encode(), np.uint8),
+            "cohort_of": self.cohort_of,
+            "seeds": experiment.seeds,
+            "steps": experiment.record,
+            **{f"axis/{name}": labels for name, labels in experiment.axes.items()},
         }
 
     @staticmethod
-    def from_json(stated: Mapping[str, Any]) -> "Manifest":
-        experiment = Experiment(
-            {name: np.array(labels, dtype) for name, (dtype, labels) in stated["axes"].items()},
-            stated["steps"],
-            np.array(stated["record"], np.int32),
-            {
-                name: Variable(tuple(dims), tuple(shape), dtype)
-                for name, (dims, shape, dtype) in stated["variables"].items()
-            },
-        )
-        seeds = np.array(stated["seeds"], np.int64)
-        return Manifest(experiment, seeds, stated["fingerprints"], stated["attrs"], stated["jaxudrl_format"])
-
-    def dataset_attrs(self) -> dict[str, Any]:
-        """The attributes of a stored result. Its coordinates say the rest."""
-        stated = {"axes": list(self.experiment.axes), "programs": self.fingerprints}
-        return {**self.attrs, "jaxudrl_format": self.format, "fingerprint": json.dumps(stated)}
-
-    @staticmethod
-    def from_dataset(result: xr.Dataset) -> "Manifest":
-        attrs = {k: v.item() if isinstance(v, np.generic) else v for k, v in result.attrs.items()}
-        stated = json.loads(attrs.pop("fingerprint"))
-        number = attrs.pop("jaxudrl_format")
-        lead = len(stated["axes"]) + 1
-        experiment = Experiment(
-            {
-                name: np.array(
-                    result[name].values.tolist(), None if result[name].dtype.kind == "O" else result[name].dtype
-                )
-                for name in stated["axes"]
-            },
-            attrs["steps"],
-            result.step.values.astype(np.int32),
-            {
-                str(name): Variable(tuple(map(str, x.dims[lead:])), x.shape[lead:], x.dtype.name)
-                for name, x in result.items()
-            },
-        )
-        return Manifest(experiment, result.seed.values, stated["programs"], attrs, number)
+    def from_arrays(arrays: Mapping[str, np.ndarray]) -> "Manifest":
+        stated = json.loads(arrays["manifest"].tobytes())
+        names, steps, variables = stated["experiment"]
+        axes = {name: arrays[f"axis/{name}"] for name in names}
+        cohorts = [Cohort(*cohort) for cohort in stated["cohorts"]]
+        stated |= {
+            "experiment": Experiment(axes, arrays["seeds"], steps, arrays["steps"], _variables(variables)),
+            "cohorts": [cohort._replace(variables=_variables(cohort.variables)) for cohort in cohorts],
+            "cohort_of": arrays["cohort_of"],
+        }
+        return Manifest(**stated)
 
 
-def differences(stored: Manifest, asked: Manifest) -> list[str]:
-    """What keeps `asked` from being the same experiment as `stored`."""
-    old, new = stored.experiment, asked.experiment
-    if stored.format != asked.format:
-        return [_change("versions", stored.attrs["versions"], asked.attrs["versions"]), "the storage format"]
-    found = []
-    if list(old.axes) != list(new.axes):
-        found.append(_change("the axes", list(old.axes), list(new.axes)))
-    else:
-        changed = [name for name in old.axes if old.axes[name].tolist() != new.axes[name].tolist()]
-        found += [_change(f"axis {name}", old.axes[name], new.axes[name]) for name in changed]
-    if old.steps != new.steps:
-        found.append(_change("steps", old.steps, new.steps))
-    elif not np.array_equal(old.record, new.record):
-        found.append(_change("record", old.record, new.record))
-    if stored.attrs["dtype"] != asked.attrs["dtype"]:
-        found.append(_change("dtype", stored.attrs["dtype"], asked.attrs["dtype"]))
-    if old.variables.keys() != new.variables.keys():
-        found.append(_change("the metrics and states kept", sorted(old.variables), sorted(new.variables)))
-    if not found:
-        for before, now in zip(stored.fingerprints, asked.fingerprints, strict=True):
-            found += [text for text in _program_differences(before, now) if text not in found]
-        if found and stored.attrs["versions"] != asked.attrs["versions"]:
-            found.append(_change("versions", stored.attrs["versions"], asked.attrs["versions"]))
-    return found
-
-
-def _program_differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
-    if before["names"] != now["names"]:
-        yield _change("the names of the metrics and the state", before["names"], now["names"])
-    elif before["program"] != now["program"]:
-        alike = len(before["numbers"]) == len(now["numbers"])
-        pairs = [pair for pair in zip(before["numbers"], now["numbers"], strict=False) if alike and pair[0] != pair[1]]
-        yield _change("a number in the builder", *pairs[0]) if pairs else "the builder's code, sizes or options"
-    else:
-        for (shape, old), (_, new) in zip(before["arrays"], now["arrays"], strict=True):
-            if old != new:
-                yield f"the values in an array of shape {shape} that the builder uses (the MDP, a policy or a setting)"
-
-
-def _change(what: str, before: Any, now: Any) -> str:
-    with np.printoptions(threshold=8, edgeitems=2, linewidth=10**6):
-        return f"{what} (stored {before}, now {now})"
+def _variables(stated: Mapping[str, Any]) -> dict[str, Variable]:
+    return {name: Variable(tuple(dims), tuple(shape), *rest) for name, (dims, shape, *rest) in stated.items()}

@@ -55,6 +55,20 @@ class Grid:
     def shape(self) -> tuple[int, ...]:
         return tuple(len(axis.labels) for axis in self.axes.values())
 
+    @property
+    def cells(self) -> int:
+        return math.prod(self.shape)
+
+    def fixed_labels(self, cell: int) -> dict[str, Any]:
+        """A cell's labels on the axes that compile once per value."""
+        pairs = zip(self.axes.items(), np.unravel_index(cell, self.shape), strict=True)
+        return {name: axis.labels[place].item() for (name, axis), place in pairs if axis.values is not None}
+
+    def value_of(self, name: str, label: Any) -> Any:
+        """What the builder gets for a label. One that the axis lacks stands for itself."""
+        labels, values = self.axes[name]
+        return label if values is None or label not in labels else values[int((labels == label).argmax())]
+
     def require_resolved(self, dtype: np.dtype) -> None:
         """Refuse float values that the runs' dtype cannot tell from each other, from zero or from infinity."""
         for name, (labels, values) in self.axes.items():
@@ -69,15 +83,22 @@ class Grid:
                 raise ValueError(f"Axis {name!r}: {exact[place]} and {exact[place + 1]} are equal in {dtype}. {fix}")
 
     def slabs(self) -> Iterator[Slab]:
-        cells = np.arange(math.prod(self.shape)).reshape(self.shape)
-        floats = {name: axis.labels for name, axis in self.axes.items() if axis.values is None}
-        points = np.stack(np.meshgrid(*floats.values(), indexing="ij"), -1) if floats else np.empty((1, 0))
-        points = points.reshape(-1, len(floats)) if floats else points
+        cells = np.arange(self.cells).reshape(self.shape)
+        names = tuple(name for name, axis in self.axes.items() if axis.values is None)
         choices: list[Any] = [[slice(None)] if a.values is None else range(len(a.values)) for a in self.axes.values()]
         for index in itertools.product(*choices):
             pairs = zip(self.axes.items(), index, strict=True)
             fixed = {name: axis.values[place] for (name, axis), place in pairs if axis.values is not None}
-            yield Slab(fixed, tuple(floats), points, np.ravel(cells[index]))
+            own = np.ravel(cells[index])
+            yield Slab(fixed, names, points_at(self.labels, names, own), own)
+
+
+def points_at(labels: Mapping[str, np.ndarray], names: Sequence[str], cells: np.ndarray) -> np.ndarray:
+    """The values of some axes at these cells, as `[cells, names]`."""
+    if not names:
+        return np.empty((len(cells), 0))
+    index = dict(zip(labels, np.unravel_index(cells, tuple(map(len, labels.values()))), strict=True))
+    return np.stack([labels[name][index[name]] for name in names], -1)
 
 
 def describe_cell(labels: Mapping[str, np.ndarray], cell: int) -> list[str]:
@@ -127,8 +148,8 @@ def _labels(values: Any) -> np.ndarray:
     if isinstance(values, np.ndarray):
         return values.astype(np.float32) if values.dtype == np.float16 else values  # netCDF has no half precision.
     kinds = {bool if isinstance(v, bool) else Real if isinstance(v, Real) else str for v in values}
-    if kinds in ({bool}, {Real}):
-        return _labels(np.asarray(values))
+    if kinds in ({bool}, {Real}) and (numbers := np.asarray(values)).dtype != object:
+        return _labels(numbers)
     return np.array([_text(value) for value in values], str)
 
 
@@ -158,11 +179,15 @@ def checked_seeds(seeds: int | Sequence[int]) -> range | np.ndarray:
 
 
 def default_record(steps: int) -> np.ndarray:
-    """Every step of a short run. Of a long one, round numbers for both a linear and a logarithmic plot."""
+    """Every step of a short run. Of a long one, round numbers for both a linear and a logarithmic plot.
+
+    Up to its last step, a run has all that any longer one has, so a store can go on without repeating runs.
+    """
     if steps <= _EVERY_STEP_UP_TO:
         return np.arange(steps + 1, dtype=np.int32)
     decades = 10.0 ** np.arange(10)[:, None]
     strides = (decades * [1, 2, 5]).ravel()
-    even = np.arange(0, steps, strides[strides >= steps / 400].min())
+    finest, next_coarser = strides[strides >= steps / 400][:2]
+    even = np.r_[0:steps:finest, 0:steps:next_coarser]  # Multiples of 2 lack those of 5.
     logarithmic = (decades * [1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 7, 8, 9]).round().ravel()
     return np.unique(np.r_[even, logarithmic[logarithmic < steps], steps]).astype(np.int32)

@@ -3,54 +3,16 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from jaxudrl._backends.batch import Layout
 from jaxudrl._backends.choice import Verdict
-from jaxudrl.results.table import Table, Variable, is_state
+from jaxudrl.results.states import Saved, is_state, storable
+from jaxudrl.results.table import Experiment, Table, places
 from jaxudrl.sweeps.grid import Slab, describe_cell
 from jaxudrl.sweeps.runner import Chunk, Progress
 from jaxudrl.sweeps.tracing import Program
-
-
-def variables_of(programs: Sequence[Program], axes: Sequence[str], recorded: int, states: bool) -> dict[str, Variable]:
-    """The result's variables. A metric that only some of the programs have becomes a float, to hold NaN."""
-    found: dict[str, list[Variable]] = {}
-    for program in programs:
-        for name, array in program.metric_shapes.items():
-            if not name.isidentifier() or name in (*axes, "seed", "step", "state", "reached"):
-                raise ValueError(f"Rename the metric {name!r}: it must be an identifier, and no axis or coordinate.")
-            dims = program.dims.get(name, _numbered(name, array.ndim))
-            if len(dims) != array.ndim or set(dims) & {*axes, "seed", "step"}:
-                raise ValueError(
-                    f"The metric {name!r} has {array.ndim} axes named {dims}. "
-                    "Each needs a name that no axis of the sweep has."
-                )
-            found.setdefault(name, []).append(Variable(("step", *dims), (recorded, *array.shape), array.dtype.name))
-        for name, array in program.state_shapes.items() if states else ():
-            found.setdefault(name, []).append(Variable(_numbered(name, array.ndim), array.shape, array.dtype.name))
-
-    variables, ragged = {}, set.intersection(*(program.ragged for program in programs)) if states else set()
-    for name, forms in found.items():
-        shapes = {form.shape for form in forms}
-        if name in ragged and len(set(map(len, shapes))) == 1:
-            shapes = {tuple(map(max, zip(*shapes, strict=True)))}
-        if len(shapes) > 1 or (is_state(name) and len(forms) < len(programs)):
-            raise ValueError(
-                f"{name} changes shape along the axes, so it fits no one array. Sweep each size separately."
-            )
-        dtypes = [form.dtype for form in forms] + ["float32"] * (len(forms) < len(programs))
-        dtype = np.result_type(*(d if d not in ("float16", "bfloat16") else "float32" for d in dtypes))
-        if dtype.kind == "c":
-            raise ValueError(f"{name} is complex, which netCDF cannot hold. Keep its real and imaginary parts.")
-        variables[name] = forms[0]._replace(shape=shapes.pop(), dtype=dtype.name)
-    return variables
-
-
-def _numbered(name: str, ndim: int) -> tuple[str, ...]:
-    return tuple(f"{name}_{axis}" for axis in range(ndim))
 
 
 def backend_attrs(jobs: Sequence["Job"]) -> dict[str, str]:
@@ -63,13 +25,22 @@ def backend_attrs(jobs: Sequence["Job"]) -> dict[str, str]:
 class Job:
     """The runs of one program that are still to be done."""
 
-    def __init__(self, program: Program, slab: Slab, layout: Layout, table: Table, seeds: np.ndarray) -> None:
-        self.program, self.slab, self.layout, self.table = program, slab, layout, table
+    layout: Layout  # It is chosen once the work is known.
+
+    def __init__(self, program: Program, slab: Slab, table: Table, asked: Experiment, first_seed: int) -> None:
+        self.program, self.slab, self.table = program, slab, table
+        self._columns, self._first_seed = places(asked.record, table.experiment.record), first_seed
         # If the seed makes no difference, one run stands for them all.
-        wanted = table.runs(slab.cells[:, None], seeds if program.run.uses_seed else table.seeds[:1]).ravel()
-        self._fresh = wanted[table.reached[wanted] < program.recipe.steps]
+        wanted = table.runs(
+            slab.cells[:, None], asked.seeds if program.run.uses_seed else np.array([first_seed])
+        ).ravel()
+        done = table.reached[wanted] == asked.steps
+        done[done] = self._known(wanted[done]).all(1)
+        self._fresh = wanted[~(done & (table.has_state[wanted] | (not asked.has_states)))]
+        self._stored: deque[Chunk] = deque()  # Those that go on from a state in the store.
         self._begun: deque[Chunk] = deque()
-        self.runs = len(wanted)
+        self.runs = len(self._fresh)
+        self.points = len(np.unique(self._fresh // len(table.seeds)))
         self.verdicts: dict[Verdict, None] = {}  # Which back ends have worked on it, in order.
         for name in table.values.keys() - program.metric_shapes.keys():
             if not is_state(name):
@@ -77,31 +48,43 @@ class Job:
 
     def steps_left(self) -> int:
         steps = self.program.recipe.steps
-        return len(self._fresh) * (steps + 1) + sum(len(c.runs) * (steps - c.step) for c in self._begun)
+        begun = sum(len(chunk.runs) * (steps - chunk.step) for chunk in (*self._stored, *self._begun))
+        return len(self._fresh) * (steps + 1) + begun
 
-    def resume(self, runs: np.ndarray, step: int, state: Sequence[np.ndarray]) -> None:
-        """Go on from a saved state with those of its runs that are this job's and not yet begun."""
-        keep = np.isin(runs, self._fresh)
-        if keep.any():
-            self._fresh = self._fresh[~np.isin(self._fresh, runs)]
-            # A file forgets dtypes that are not NumPy's own, such as bfloat16.
-            pairs = zip(state, self.program.state_shapes.values(), strict=True)
-            leaves = [leaf[keep].view(shape.dtype) for leaf, shape in pairs]
-            self._begun.append(replace(self._chunk(runs[keep]), step=step, state=leaves))
+    def repeats(self) -> int:
+        """How many runs must start again although they have been run before."""
+        return int((self.table.reached[self._fresh] > 0).sum())
+
+    def resume(self, saved: Saved) -> None:
+        """Go on from saved states, with those of the job's runs that lack nothing up to that step."""
+        experiment = self.table.experiment
+        if saved.step >= experiment.steps or not len(self._fresh):
+            return
+        saved = saved.only(np.isin(saved.runs, self._fresh))
+        passed = self._known(saved.runs)[:, experiment.record[self._columns] <= saved.step]
+        saved = saved.only(np.asarray(passed.all(1)))
+        if len(saved.runs):
+            self._fresh = self._fresh[~np.isin(self._fresh, saved.runs)]
+            leaves = [saved.leaves[name].astype(x.dtype, copy=False) for name, x in self.program.state_shapes.items()]
+            self._stored.append(replace(self._chunk(saved.runs), step=saved.step, state=leaves))
+
+    def saved(self, chunk: Chunk) -> Saved:
+        pairs = zip(self.program.state_shapes, chunk.rows().state, strict=True)
+        return Saved(chunk.runs, chunk.step, {name: leaf.astype(storable(leaf.dtype)) for name, leaf in pairs})
 
     def put_back(self, chunk: Chunk) -> None:
         self._begun.appendleft(chunk.rows())
 
     def waiting(self) -> Iterator[Chunk]:
-        """Chunks that have a state and are not running."""
+        """Chunks that are not running, and have a state that the store may lack."""
         return (chunk for chunk in self._begun if chunk.step >= 0)
 
     def next_chunk(self) -> Chunk | None:
-        if self._begun:
-            chunk = self._begun.popleft()
+        if queue := self._begun or self._stored:
+            chunk = queue.popleft()
             width = self._together(chunk.runs)
             if len(chunk.runs) > width:
-                self._begun.appendleft(chunk.rows(slice(width, None)))
+                queue.appendleft(chunk.rows(slice(width, None)))
             return chunk.rows(slice(width))
         if not len(self._fresh):
             return None
@@ -117,19 +100,17 @@ class Job:
         """Write a chunk's progress into the table."""
         chunk, row, metrics, verdict = progress
         self.verdicts[verdict] = None
+        table, columns = self.table, slice(row, np.searchsorted(self.table.experiment.record, chunk.step, "right"))
         for name, values in zip(self.program.metric_shapes, metrics, strict=False):
-            self.table.values[name][chunk.runs, row : row + values.shape[1]] = values
-        if chunk.step == self.program.recipe.steps:
-            for name, leaf in zip(self.program.state_shapes, chunk.state, strict=True):
-                if name in self.table.values:
-                    place: Any = (chunk.runs, *map(slice, leaf.shape[1:]))  # A ragged leaf may not fill its variable.
-                    self.table.values[name][place] = np.asarray(leaf)[: len(chunk.runs)]
-        self.table.reached[chunk.runs] = chunk.step
+            table.values[name][chunk.runs, columns] = values
+        table.known[chunk.runs, columns] = True
+        table.reached[chunk.runs] = np.maximum(table.reached[chunk.runs], chunk.step)
+        if table.experiment.has_states and chunk.step == self.program.recipe.steps:
+            table.put_states(self.saved(chunk))
 
     def share_among_seeds(self) -> None:
-        if not self.program.run.uses_seed and len(self.table.seeds) > 1:
-            for rows in map(self.table.by_cell, [*self.table.values.values(), self.table.reached]):
-                rows[self.slab.cells, 1:] = rows[self.slab.cells, :1]
+        if not self.program.run.uses_seed:
+            self.table.share(self.slab.cells, self._first_seed)
 
     def describe_nans(self) -> Iterator[str]:
         """Each metric that has NaN, with the coordinates of the first."""
@@ -137,11 +118,15 @@ class Job:
         for name in self.program.metric_shapes:
             rows = table.by_cell(table.values[name])
             nan = np.isnan(rows).any(tuple(range(3, rows.ndim)))[self.slab.cells]
-            if nan.any():
+            if nan.any() and (nan := nan & table.by_cell(table.known)[self.slab.cells]).any():
                 point, seed, row = np.unravel_index(nan.argmax(), nan.shape)
                 place = describe_cell(experiment.axes, self.slab.cells[point])
                 place += [f"seed={table.seeds[seed]}", f"step={experiment.record[row]}"]
                 yield f"{name} is NaN in {nan.any(-1).sum():,} runs, first at {', '.join(place)}"
+
+    def _known(self, runs: np.ndarray) -> np.ndarray:
+        """Which of the steps that were asked for these runs have recorded."""
+        return self.table.known[runs][:, self._columns]
 
     def _chunk(self, runs: np.ndarray) -> Chunk:
         cells, positions = np.divmod(runs, len(self.table.seeds))

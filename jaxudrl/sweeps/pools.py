@@ -1,6 +1,5 @@
 """Where chunks run: on threads that drive the local devices, or on a Dask cluster."""
 
-import json
 import pickle
 import threading
 import uuid
@@ -109,7 +108,7 @@ class _Parcel:
         import cloudpickle
 
         self._recipe, self._settings = cloudpickle.dumps(program.recipe), program.recipe.settings
-        self._fingerprint, self._name = json.dumps(program.fingerprint()), uuid.uuid4()
+        self._fingerprint, self._name = _identity(program), uuid.uuid4()
 
     def opened(self) -> Program:
         return identity.compile_once(self._name, self._traced)
@@ -119,12 +118,16 @@ class _Parcel:
             recipe = pickle.loads(self._recipe)
         (_, run, _), dims = trace(recipe)
         program = run and Program(recipe, run, dims)
-        if not program or json.dumps(program.fingerprint()) != self._fingerprint:
+        if not program or _identity(program) != self._fingerprint:
             raise ValueError(
                 "A Dask worker builds another experiment than this process does. Give the workers "
                 "the same code and the same versions of jaxudrl and jax."
             )
         return program
+
+
+def _identity(program: Program) -> tuple[Any, ...]:
+    return program.fingerprint()["digest"], *program.metric_shapes, *program.state_shapes
 
 
 class _Turn:

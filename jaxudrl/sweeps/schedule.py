@@ -13,7 +13,8 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from jaxudrl._backends.machine import is_out_of_memory
-from jaxudrl.results.store import Saved, Store
+from jaxudrl.results.states import Saved
+from jaxudrl.results.store import Store
 from jaxudrl.sweeps.jobs import Job, backend_attrs
 from jaxudrl.sweeps.pools import Pool
 from jaxudrl.sweeps.runner import Chunk, Progress
@@ -44,16 +45,13 @@ class Scheduler:
         self._running: dict[Future[Progress], _Turn] = {}
         self._signals: list[int] = []
         self._warned = False
-        total = sum(job.runs * (job.program.recipe.steps + 1) for job in jobs)
-        compilations = len({job.program.run.digest for job in jobs})
         self._bar = tqdm(
-            desc=f"{sum(job.runs for job in jobs):,} runs, {compilations} compilation{'s' * (compilations > 1)}",
-            total=total,
-            initial=total - sum(job.steps_left() for job in jobs),
+            desc=_description(jobs),
+            total=sum(job.steps_left() for job in jobs),
             bar_format="{desc} {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left",
             mininterval=0.2 if sys.stderr.isatty() else 2,
             leave=False,
-            disable=not progress,
+            disable=not progress or not any(job.runs for job in jobs),
         )
 
     def run(self) -> None:
@@ -115,11 +113,12 @@ class Scheduler:
             job.note(progress)
             if progress.verdict.failed and not self._warned:
                 self._warned = True
-                warnings.warn(f"This sweep falls back on XLA: {progress.verdict.reason}.", RuntimeWarning, stacklevel=5)
+                warnings.warn(f"This sweep falls back on XLA: {progress.verdict.reason}.", RuntimeWarning, stacklevel=7)
             self._bar.update(len(chunk.runs) * (chunk.step - before.step))
             if chunk.step == job.program.recipe.steps:
                 if self._store:
-                    self._store.mark_finished(chunk.runs)
+                    keep = self._store.manifest.keeps_states
+                    self._store.mark_finished(job.saved(chunk) if keep else Saved(chunk.runs, chunk.step, {}))
             elif self._signals or width != job.layout.width:
                 job.put_back(chunk)
             else:
@@ -127,11 +126,9 @@ class Scheduler:
 
     def _save(self) -> None:
         if self._store:
-            begun = [turn.chunk for turn in self._running.values() if turn.chunk.step >= 0]
-            begun += [chunk for job in self._jobs for chunk in job.waiting()]
-            self._store.save(
-                [Saved(chunk.runs, chunk.step, list(chunk.rows().state)) for chunk in begun], backend_attrs(self._jobs)
-            )
+            begun = [turn.job.saved(turn.chunk) for turn in self._running.values() if turn.chunk.step >= 0]
+            begun += [job.saved(chunk) for job in self._jobs for chunk in job.waiting()]
+            self._store.save(begun, backend_attrs(self._jobs))
 
     @contextmanager
     def _catching_signals(self) -> Iterator[None]:
@@ -144,6 +141,14 @@ class Scheduler:
         finally:
             for kind, handler in before.items():
                 signal.signal(kind, handler)
+
+
+def _description(jobs: Sequence[Job]) -> str:
+    compilations = len({job.program.run.digest for job in jobs if job.runs})
+    text = f"{sum(job.runs for job in jobs):,} runs, {compilations} compilation{'s' * (compilations > 1)}"
+    if repeats := sum(job.repeats() for job in jobs):
+        text += f" ({repeats:,} repeated from step 0: no stored state leads to what is asked)"
+    return text
 
 
 def _shrink(job: Job, width: int, error: Exception) -> None:

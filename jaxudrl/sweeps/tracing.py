@@ -10,11 +10,13 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxudrl._tracing import identity, programs, run
+from jaxudrl._tracing import programs, run
+from jaxudrl._tracing.essence import essence
 from jaxudrl._tracing.run import Run, Trace, TracedRun
 from jaxudrl._tracing.target import Target, tracing_for
-from jaxudrl.algorithm import Algorithm, as_run, require_algorithm
-from jaxudrl.results.table import state_name
+from jaxudrl.algorithm import Algorithm, as_run, require_algorithm, require_precision
+from jaxudrl.results.states import state_name, storable
+from jaxudrl.results.table import Variable
 
 _NEEDS_A_VALUE = (
     jax.errors.ConcretizationTypeError,
@@ -85,11 +87,30 @@ class Program:
     def state_shapes(self) -> dict[str, jax.ShapeDtypeStruct]:
         return {_named(path): shape for path, shape in jax.tree.leaves_with_path(self.run.state)}
 
-    @property
-    def ragged(self) -> set[str]:
-        """The leaves that their part of the state allows to be filled up with zeros."""
+    def variables(self, axes: Sequence[str]) -> dict[str, Variable]:
+        """The metrics and the leaves of the state, for a sweep with these axes."""
+        found = {}
+        for name, array in self.metric_shapes.items():
+            if not name.isidentifier() or name in (*axes, "seed", "step", "state", "reached"):
+                raise ValueError(f"Rename the metric {name!r}: it must be an identifier, and no axis or coordinate.")
+            dims = tuple(self.dims.get(name, _numbered(name, array.ndim)))
+            if len(dims) != array.ndim or set(dims) & {*axes, "seed", "step", "reached"}:
+                raise ValueError(
+                    f"The metric {name!r} has {array.ndim} axes named {dims}. "
+                    "Each needs a name that no axis of the sweep has."
+                )
+            found[name] = Variable(dims, array.shape, storable(array.dtype).name)
+        # A part of the state can list the fields that may be filled up with zeros.
         nodes = jax.tree.leaves_with_path(self.run.state, lambda node: hasattr(type(node), "ragged"))
-        return {f"{_named(path)}.{field}" for path, node in nodes for field in getattr(type(node), "ragged", ())}
+        ragged = {f"{_named(path)}.{field}" for path, node in nodes for field in getattr(type(node), "ragged", ())}
+        for name, array in self.state_shapes.items():
+            found[name] = Variable(_numbered(name, array.ndim), array.shape, storable(array.dtype).name, name in ragged)
+        return found
+
+    @property
+    def float_types(self) -> set[str]:
+        """Those of the state and the metrics. They need not be JAX's default."""
+        return {x.dtype.name for x in (self.state_shapes | self.metric_shapes).values() if x.dtype.kind == "f"}
 
     @property
     def calls_python(self) -> bool:
@@ -99,13 +120,11 @@ class Program:
 
     def fingerprint(self) -> dict[str, Any]:
         """Identifies the experiment on any device and back end, in parts that can say what has changed."""
-        plain = self.traced_for("plain")
-        return {
-            "program": plain.digest,
-            "names": [*self.metric_shapes, *self.state_shapes],
-            "numbers": [number for jaxpr in plain.jaxprs for number in identity.scalars(jaxpr)],
-            "arrays": [[list(np.shape(array)), identity.array_digest(array)] for array in plain.constants],
-        }
+        return {**essence(self.traced_for("plain"))._asdict(), "dtype": ", ".join(sorted(self.float_types))}
+
+
+def _numbered(name: str, ndim: int) -> tuple[str, ...]:
+    return tuple(f"{name}_{axis}" for axis in range(ndim))
 
 
 def _named(path: Sequence[Any]) -> str:
@@ -123,7 +142,9 @@ def trace(recipe: Recipe, adapt: Callable[[Run], Run] = lambda run: run) -> tupl
 
     try:
         with _one_builder_at_a_time, recipe.settings.applied(), tracing_for(recipe.target):
-            return run.trace(make, np.zeros(len(recipe.names), recipe.settings.dtype), recipe.answers), dims
+            traced = run.trace(make, np.zeros(len(recipe.names), recipe.settings.dtype), recipe.answers)
+            require_precision(traced.start.consts)
+            return traced, dims
     except _NEEDS_A_VALUE as error:
         axes = f" If it is that of {' or '.join(recipe.names)}, give that axis as a dict {{label: value}}."
         raise ValueError(

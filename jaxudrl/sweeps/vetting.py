@@ -29,14 +29,14 @@ def require_builder(build: Any, names: Sequence[str]) -> None:
         raise ValueError(f"The axes {list(names)} do not fit the builder{inspect.signature(build)}: {error}.") from None
 
 
-def prepare(recipe: Recipe, slab: Slab, locate: Callable[[int], str]) -> Program:
-    """Trace the builder, and refuse the sweep if any point of the slab is invalid."""
+def prepare(recipe: Recipe, slab: Slab, locate: Callable[[int], str], vetted: bool = False) -> Program:
+    """Trace the builder, and refuse the sweep if any point of the slab is invalid. Stored points are `vetted`."""
     while True:
         try:
             (start, run, has_conditions), dims = trace(recipe)
         except ValueError as error:
             raise (ValueError(f"At {locate(slab.cells[0])}: {error}") if slab.fixed else error) from None
-        if has_conditions or run is None:
+        if (has_conditions and not vetted) or run is None:
             valid, answer = over_grid(start, slab.points.astype(recipe.settings.dtype), run is None)
             if not valid.all():
                 point = int(valid.argmin())
