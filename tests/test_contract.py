@@ -2,6 +2,7 @@
 
 import functools
 import re
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -12,9 +13,9 @@ from oracles import quiet_sweep
 from walks import kernels_of
 
 import jaxudrl as ju
-from jaxudrl._backends import layouts
+from jaxudrl._backends import choice, layouts
 from jaxudrl._backends.batch import Layout
-from jaxudrl._backends.cuda import cards, fused, kernel, trial
+from jaxudrl._backends.cuda import cards, fused, kernel
 from jaxudrl._tracing import identity, programs
 from jaxudrl._tracing.target import tracing_for
 
@@ -96,7 +97,7 @@ def test_sweep_agrees_with_jitted_runs_and_seeds_differ(name, monkeypatch):
 
 @pytest.mark.parametrize("memory", ["shared", "spilled"])
 def test_fused_kernels_agree_with_jitted_runs(name, memory, card, monkeypatch):
-    monkeypatch.setattr(trial, "agrees", lambda *_: True)  # This test is the stricter one.
+    monkeypatch.setattr(choice, "Trial", mock.Mock())  # This test is the stricter one.
     if memory == "spilled":  # And with two warps, so that shuffles and barriers fall in other places.
         monkeypatch.setattr(cards.Limits, "shared_for_one_of", lambda *_: 0)
         monkeypatch.setattr(fused, "kernel_for", lambda f, per_run, _, limits: kernel.generate(f, per_run, 64, limits))

@@ -182,3 +182,33 @@ def test_fused_kernels_of_the_race_spill_no_registers(name, monkeypatch):
         assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}, report
         assert int(re.search(r"Used (\d+) registers", report)[1]) * kernel.threads <= limits.registers
         assert kernel.shared_bytes <= limits.shared_per_block
+
+
+def test_fused_launcher_hands_the_driver_what_it_expects(tmp_path):
+    pytest.importorskip("cuda.bindings")
+    here = Path(__file__).parent
+    build = [
+        "gcc",
+        "-shared",
+        "-fPIC",
+        "-Wl,-soname,libcuda.so.1",
+        here / "driver_stub.c",
+        "-o",
+        tmp_path / "libcuda.so.1",
+    ]
+    subprocess.run(build, check=True)
+    script = """
+import host_card, jax, jax.numpy as jnp, pytest
+from jaxudrl._backends.cuda import cards
+card = cards.Card(jax.devices()[0])
+assert card.limits == host_card.A100
+launch = card.load('extern "C" __global__ void run(float *a, float *b, int runs) {}', 96, 4096)
+arrays = jax.block_until_ready([jnp.array([1.0, 2.5]), jnp.array([7.0])])
+launch(5, arrays, 3)
+with pytest.raises(cards.CudaError, match="LAUNCH_OUT_OF_RESOURCES"):
+    launch(100, arrays, 3)
+"""
+    environment = os.environ | {"LD_LIBRARY_PATH": str(tmp_path), "JAX_PLATFORMS": "cpu"}
+    done = subprocess.run([sys.executable, "-c", script], env=environment, cwd=here, text=True, capture_output=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.splitlines()[:3] == ["load ELF", "attribute 8 = 4096", "launch 5 1 1, 96 1 1, 4096: 2.5 7 3"]

@@ -4,13 +4,13 @@ import re
 from functools import partial
 
 import jax
+import jax.extend
 import jax.numpy as jnp
 import numpy as np
 from timing import device_factor, timed
 from workloads import RACE
 
 import jaxudrl as ju
-from jaxudrl.sweeps import runner
 
 # The multiply-adds that one step needs, and the bytes of its own tables that one run must read or write.
 WORK = {
@@ -58,16 +58,13 @@ def limits():
 
 
 def row(name):
-    work, made, compile_ = RACE[name](device_factor()), [], runner._Compiled
-    runner._Compiled = lambda program, layout, device: (
-        made.append((layout, compile_(program, layout, device))) or made[-1][1]
-    )
-    _, took, _ = timed(work.ours)
-    (layout, compiled), per_second = made[0], work.runs * work.steps / took
-    text = compiled.advance.as_text()
+    work = RACE[name](device_factor())
+    _, took, _ = timed(partial(work.ours, backend="xla"))
+    per_second = work.runs * work.steps / took
+    modules = (module for x in jax.extend.backend.get_backend().live_executables() for module in x.hlo_modules())
+    text = next(module.to_string() for module in modules if module.name == "jit_advance")
     (kernels, copies), (arithmetic, memory) = launches(text), limits()
     return {
-        "runs per launch": 1 if layout.batching == "in turn" else layout.width,
         "kernels": int(kernels),
         "in one function": "yes" if "xla_cpu_small_call" in text.partition("\nENTRY")[2] else "no",
         "array copies": int(copies),

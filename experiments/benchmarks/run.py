@@ -9,6 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
 
 SECTIONS = {
+    "gpu": "gpu",
     "race": "race",
     "loops": "loops",
     "sizes": "race",
@@ -76,9 +77,9 @@ def main():
                 line(["---"] * (len(found[0]) + 1))
             line([name, *found[-1].values()])
             wrong |= "WRONG" in found[-1].values()
-        if ratios := [row["against the faster"] for row in found if "against the faster" in row]:
-            mean = statistics.geometric_mean(ratios)
-            print(f"\nAgainst the faster rival: geometric mean {mean:.2f}x, worst {min(ratios):.2f}x")
+        for column in (name for row in found[:1] for name in row if name.startswith("against")):
+            if ratios := [row[column] for row in found if row[column]]:
+                print(f"\n{column}: geometric mean {statistics.geometric_mean(ratios):.2f}x, worst {min(ratios):.2f}x")
     return wrong
 
 

@@ -20,9 +20,12 @@ class Workload(NamedTuple):
     def runs(self):
         return self.seeds * int(np.prod([len(values) for values in self.axes.values()]))
 
-    def ours(self, dtype=np.float32, **options):
+    def sweep(self, dtype=np.float32, **options):
         call = {"seeds": self.seeds, "steps": self.steps, "record": [self.steps], "progress": False} | options
-        return ju.sweep(lambda **point: self.build(dtype, **point), self.axes, **call)[self.metric].values.ravel()
+        return ju.sweep(lambda **point: self.build(dtype, **point), self.axes, **call)
+
+    def ours(self, dtype=np.float32, **options):
+        return self.sweep(dtype, **options)[self.metric].values.ravel()
 
 
 def grid(side, slip):

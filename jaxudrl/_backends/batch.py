@@ -1,7 +1,8 @@
 """What every back end offers: starting a batch of runs on one device, and advancing it."""
 
-from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 import jax
 import numpy as np
@@ -9,6 +10,8 @@ from jax import Array
 
 from jaxudrl._tracing import programs
 from jaxudrl._tracing.run import Schedule, TracedRun
+
+T = TypeVar("T")
 
 BACKENDS = ("auto", "fused", "xla")
 _MAX_STOPS = 64
@@ -54,6 +57,20 @@ def host_device() -> Any:
         return jax.local_devices(backend="cpu")[0]
     except RuntimeError:
         return jax.local_devices()[0]
+
+
+def in_background(function: Callable[..., T], *args: Any) -> "Future[T]":
+    """For compilers, which release the interpreter lock. The call gets this thread's JAX settings."""
+    x64, partitionable = jax.enable_x64.value, jax.threefry_partitionable.value
+
+    def call() -> T:
+        with jax.enable_x64(x64), jax.threefry_partitionable(partitionable):
+            return function(*args)
+
+    thread = ThreadPoolExecutor(1, "jaxudrl-compiler")
+    future = thread.submit(call)
+    thread.shutdown(wait=False)
+    return future
 
 
 def abstract(tree: Any, sharding: Any = None) -> Any:

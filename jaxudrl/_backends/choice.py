@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from jaxudrl._backends.batch import Batch, Layout
-from jaxudrl._backends.cuda import cards, trial
+from jaxudrl._backends.cuda import cards
 from jaxudrl._backends.cuda.fused import FusedBatch
 from jaxudrl._backends.cuda.ir import Unsupported
+from jaxudrl._backends.cuda.trial import Sample, Trial
 from jaxudrl._backends.machine import is_out_of_memory
 from jaxudrl._backends.xla import XlaBatch
 from jaxudrl._tracing import programs
@@ -47,12 +48,13 @@ class Request:
     layout: Layout
     device: Any
 
-    def choose(self, sample: trial.Sample) -> Choice:
+    def choose(self, sample: Sample) -> Choice:
         if self.target != "fused":
             return self._xla("asked for" if self.backend == "xla" else "the fused kernel needs an NVIDIA GPU")
         try:
+            trial = Trial(self.traced_for("plain"), self.layout, sample)
             batch = self._fused()
-            if trial.agrees(batch, self.traced_for("fused"), self.traced_for("plain"), self.layout, sample):
+            if trial.is_passed_by(batch, self.traced_for("fused")):
                 reason = "asked for" if self.backend == "fused" else "XLA would launch a kernel for each operation"
                 return Choice(batch, "fused", Verdict("fused", reason))
         except Unsupported as obstacle:

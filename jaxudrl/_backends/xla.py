@@ -1,13 +1,14 @@
 """A batch of runs as XLA executables, for any device."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 from jax import Array, lax
 
-from jaxudrl._backends.batch import Layout, abstract, schedule_of, stops_per_call
+from jaxudrl._backends.batch import Layout, abstract, in_background, schedule_of, stops_per_call
 from jaxudrl._backends.cpu import compiler, lanes
 from jaxudrl._tracing import programs
 from jaxudrl._tracing.run import Schedule, TracedRun
@@ -19,8 +20,11 @@ class XlaBatch:
         self._run, self._layout, self._device = run.without_constants(), layout, device
         # What is the same in all runs, such as a kernel that is not swept, is computed and held once.
         self._differs = run.differs(not layout.one_point)
-        self._start = self._compiled_start()
-        self._advance: Any = None if start_only else self._compiled_advance()
+        compile_ = partial(compiler.compiled, platform=device.platform, one_core=layout.one_core)
+        start = self._lowered_start()
+        starting = in_background(compile_, start)
+        self._advance: Any = None if start_only else compile_(self._lowered_advance(*start.out_info))
+        self._start = starting.result()
 
     def start(self, constants: Sequence[Any], points: np.ndarray, seeds: np.ndarray) -> tuple[Any, list[Array]]:
         return self._start(jax.device_put(list(constants), self._device), points, seeds)
@@ -30,7 +34,7 @@ class XlaBatch:
     ) -> tuple[list[Array], list[Array]]:
         return self._advance(closure, seeds, list(state), schedule)
 
-    def _compiled_start(self) -> Any:
+    def _lowered_start(self) -> Any:
         run, layout, held = self._run, self._layout, self._run.closure_size
         varied = [not layout.one_point] * run.point.size + [True]
         wanted = self._differs[:held] + [True] * (len(self._differs) - held)
@@ -44,9 +48,9 @@ class XlaBatch:
             return results[:held], results[held:]
 
         points = np.zeros((layout.width, run.point.size), run.point.dtype)
-        return self._compiled(start, run.constants, points, np.zeros(layout.width, np.uint32))
+        return self._lowered(start, run.constants, points, np.zeros(layout.width, np.uint32))
 
-    def _compiled_advance(self) -> Any:
+    def _lowered_advance(self, closure: Any, state: Any) -> Any:
         run, layout, held = self._run, self._layout, self._run.closure_size
         # JAX keeps dead code in a while loop, which would mislead `compiler`. Lanes need the forms that are dead here.
         parts = run.parts if layout.batching == "last" else run.parts.pruned()
@@ -62,14 +66,12 @@ class XlaBatch:
             results = _batched(one_run, [*closure, seeds, *state], marks, wanted, layout.batching)
             return results[: len(state)], results[len(state) :]
 
-        closure, state = self._start.out_info
         seeds = np.zeros(layout.width, np.uint32)
-        return self._compiled(advance, closure, seeds, state, schedule_of(0, [], 0, self.stops))
+        return self._lowered(advance, closure, seeds, state, schedule_of(0, [], 0, self.stops))
 
-    def _compiled(self, function: Callable[..., Any], *args: Any) -> Any:
+    def _lowered(self, function: Callable[..., Any], *args: Any) -> Any:
         on_device = jax.sharding.SingleDeviceSharding(self._device)
-        lowered = jax.jit(function, out_shardings=on_device).lower(*abstract(args, on_device))
-        return compiler.compiled(lowered, self._device.platform, self._layout.one_core)
+        return jax.jit(function, out_shardings=on_device).lower(*abstract(args, on_device))
 
 
 def _batched(

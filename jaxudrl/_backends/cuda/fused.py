@@ -1,7 +1,6 @@
 """A batch of runs as two generated kernels: one makes the first states, and one takes steps and metrics."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import compress
 from typing import Any
@@ -11,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxudrl._backends.batch import Layout, abstract, host_device, schedule_of, stops_per_call
+from jaxudrl._backends.batch import Layout, abstract, host_device, in_background, schedule_of, stops_per_call
 from jaxudrl._backends.cpu import compiler
 from jaxudrl._backends.cuda import cards, trial
 from jaxudrl._backends.cuda.flatten import flatten
@@ -43,10 +42,7 @@ class Fused:
         self._zeros = jax.jit(
             self._made_by, static_argnums=(0, 1), out_shardings=jax.sharding.SingleDeviceSharding(device)
         )
-        # NVRTC works beside the other compilations.
-        background = ThreadPoolExecutor(1, "jaxudrl-nvrtc")
-        self._launch = background.submit(card.load, self.kernel.source, self.kernel.threads, self.kernel.shared_bytes)
-        background.shutdown(wait=False)
+        self._launch = in_background(card.load, self.kernel.source, self.kernel.threads, self.kernel.shared_bytes)
 
     def __call__(self, runs: int, *inputs: Any) -> list[Array]:
         """Its results are new arrays that nobody else holds, since the kernel writes to them behind JAX's back."""
@@ -118,7 +114,9 @@ class _Start:
             return handed, [array for array, mark in zip(closure, differs, strict=False) if not mark]
 
         on_the_host = jax.sharding.SingleDeviceSharding(host_device())
-        traced = jax.jit(on_host).trace(*abstract([run.without_constants().constants, run.point], on_the_host))
+        traced = jax.jit(on_host, out_shardings=on_the_host).trace(
+            *abstract([run.without_constants().constants, run.point], on_the_host)
+        )
         handed, _ = traced.out_info
 
         def of_one_run(*inputs: Array) -> list[Array]:
