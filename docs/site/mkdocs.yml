@@ -15,6 +15,7 @@ nav:
   - eudrl.md
   - exploration.md
   - sweeps.md
+  - gpu.md
   - cli.md
   - extending.md
   - api.md
