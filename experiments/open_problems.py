@@ -23,8 +23,9 @@ for ax, (name, values) in zip(panels(3), probes.items(), strict=True):
     error = ju.sweep(build, {name: values}, seeds=seeds, steps=steps, record=np.geomspace(1, steps, 400).round()).error
     found = ju.analysis.sample_complexity(error, EPSILON, delta=0.1)
     ju.plot.loglog(found.episodes, ax=ax)
-    ax.vlines(values, found.low, found.high, color="0.3", linewidth=1)
-    ax.set(xlabel=name.replace("_", " "), ylabel=f"K({EPSILON}, 0.1)", ylim=(500, 1.5 * steps))
+    top = 1.5 * steps  # An interval with no upper end runs up to the edge.
+    ax.vlines(values, found.low, found.high.clip(max=top), color="0.3", linewidth=1)
+    ax.set(xlabel=name.replace("_", " "), ylabel=f"K({EPSILON}, 0.1)", ylim=(500, top))
     ax.minorticks_off()
     if name == "given_gap":
         ax.axvline(GAP, color="0.6", linewidth=1)
