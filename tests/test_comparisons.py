@@ -99,7 +99,7 @@ def test_tables_of_means_differences_and_tuned_settings():
     header, _, first, *rest = cells(ju.analysis.table(data))
     assert (header, first, len(rest)) == (["method", "scale", "regret at step 10"], ["inside", "1", "2.25 ± 0.20"], 11)
     header, _, first, *_ = cells(ju.analysis.table(data, columns="method", baseline={"method": "deaf"}))
-    assert header[1:] == ["method = inside", "method = edge"]
+    assert header[1:] == ["inside", "edge"]
     assert first == ["1", "-3 ± 0", "-3 ± 0"]
     assert cells(ju.analysis.table(ju.analysis.tuned(data, "scale")))[3] == ["edge", "10 (edge)", "1.40 ± 0.25"]
     across = cells(ju.analysis.table(ju.analysis.tuned(data, "scale"), columns="method"))

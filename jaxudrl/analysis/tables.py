@@ -89,15 +89,14 @@ def table(
             for row, text in zip(body, texts.values.ravel(), strict=True):
                 row.append(text)
     names = len(header)
+    prefix = f"{columns} = " if columns and metrics[0][columns].dtype.kind not in "OU" else ""
 
     for metric in metrics:
         order = [*down, *filter(None, [columns])]
         found = student(metric.squeeze("step") if "step" in metric.dims else metric, confidence).transpose(*order)
         title = str(metric.name or "mean").replace("_", " ") if baseline is None else str(metric.name)
         title += f" at step {metric.step.item():,}" if "step" in metric.coords else ""
-        across = (
-            [f"{title}, " * (len(metrics) > 1) + f"{columns} = {x}" for x in labels[columns]] if columns else [title]
-        )
+        across = [f"{title}, " * (len(metrics) > 1) + prefix + x for x in labels[columns]] if columns else [title]
         header += across
         notes = (
             [

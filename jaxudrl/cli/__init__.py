@@ -19,6 +19,16 @@ Environment = Annotated[str, typer.Argument(help="A built-in name, gym:NAME, or 
 Settings = Annotated[list[str] | None, typer.Argument(help="Arguments of the environment, as NAME=VALUE.")]
 Stored = Annotated[Path, typer.Argument(help="What sweep was given as --out.")]
 Selection = Annotated[list[str] | None, typer.Option("--at", help="Keep one value of an axis: NAME=VALUE. Repeatable.")]
+Versus = Annotated[
+    list[str] | None,
+    typer.Option(help="Show differences from this setting, on the same seeds: NAME=VALUE. Repeatable."),
+]
+Tune = Annotated[
+    list[str] | None,
+    typer.Option(help="Choose this axis's best value on half of the seeds, and show it on the others. Repeatable."),
+]
+Best = Annotated[str | None, typer.Option(metavar="min|max", help="For --tune, if the metric is your own.")]
+Scale = Annotated[str | None, typer.Option(metavar="linear|log")]
 
 
 @app.callback(invoke_without_command=True)
@@ -58,7 +68,10 @@ def sweep(
     context: typer.Context,
     algorithm: Annotated[str, typer.Argument(help="A name from `jaxudrl list`, or FILE.py:BUILDER.")],
     steps: Annotated[int, typer.Option(help="Iterations or episodes.")],
-    out: Annotated[Path, typer.Option(help="A folder or a .nc file. The same command resumes it.")],
+    out: Annotated[
+        Path,
+        typer.Option(help="A folder or a .nc file. The same command resumes it, and a larger one extends it."),
+    ],
     words: Annotated[
         list[str] | None, typer.Argument(metavar="[ENVIRONMENT] [NAME=VALUE]...", help="See above.")
     ] = None,
@@ -69,6 +82,15 @@ def sweep(
     backend: Annotated[
         str, typer.Option(metavar="auto|fused|xla", help="fused: one generated kernel on an NVIDIA GPU.")
     ] = "auto",
+    keep_states: Annotated[
+        bool | None,
+        typer.Option(
+            "--keep-states/--no-keep-states", help="For more --steps to go on from. Default: if they are small."
+        ),
+    ] = None,
+    accept_upgrade: Annotated[
+        bool, typer.Option("--accept-upgrade", help="Go on although another version has changed the program.")
+    ] = False,
     quiet: Annotated[bool, typer.Option("--quiet", help="No progress bar and no summary.")] = False,
 ) -> None:
     """Run an algorithm over settings and seeds.
@@ -102,6 +124,8 @@ def sweep(
             states=states,
             progress=not quiet,
             backend=backend,
+            keep_states=keep_states,
+            accept_upgrade=accept_upgrade,
             attrs={"command": context.obj},
         )
     if not quiet:
@@ -137,6 +161,13 @@ def plot(
     kind: Annotated[str, typer.Option(help="curves, quantiles, loglog or heatmap.")] = "curves",
     x: Annotated[str | None, typer.Option(help="The horizontal axis. If not step, the last step is shown.")] = None,
     y: Annotated[str | None, typer.Option(help="A heat map's vertical axis.")] = None,
+    hue: Annotated[str | None, typer.Option(help="The axis that takes the colours.")] = None,
+    panels: Annotated[str | None, typer.Option(help="An axis that gets a panel for each value.")] = None,
+    xscale: Scale = None,
+    yscale: Scale = None,
+    versus: Versus = None,
+    tune: Tune = None,
+    best: Best = None,
     at: Selection = None,
 ) -> None:
     """Plot one metric of a stored result.
@@ -145,10 +176,35 @@ def plot(
     Examples:
       jaxudrl plot runs/lake --metric regret --kind loglog --out regret.pdf
       jaxudrl plot runs/grid --x slip --out slip.png
+      jaxudrl plot runs/lake --versus scale=0.001 --out difference.png
     """
     from jaxudrl.cli import reports
 
-    reports.draw(reports.selected(path, at), metric, kind, x, y, out)
+    options = {"x": x, "y": y, "hue": hue, "panels": panels, "xscale": xscale, "yscale": yscale}
+    reports.draw(reports.selected(path, at), metric, kind, reports.Comparison(versus, tune, best), out, **options)
+
+
+@app.command()
+def table(
+    path: Stored,
+    out: Annotated[Path | None, typer.Option(help="A .md, .tex or .txt file. Default: print it.")] = None,
+    metric: Annotated[list[str] | None, typer.Option(help="Repeatable. Default: objective, regret or error.")] = None,
+    columns: Annotated[str | None, typer.Option(help="An axis whose values go across the table.")] = None,
+    versus: Versus = None,
+    tune: Tune = None,
+    best: Best = None,
+    at: Selection = None,
+) -> None:
+    """Tabulate means and 95% intervals, as text, Markdown or LaTeX.
+
+    \b
+    Examples:
+      jaxudrl table runs/lake --versus scale=0.001
+      jaxudrl table runs/lake --tune scale --out table.tex
+    """
+    from jaxudrl.cli import reports
+
+    reports.table(reports.selected(path, at), metric, reports.Comparison(versus, tune, best), columns, out)
 
 
 @app.command()

@@ -4,8 +4,8 @@ Colours are Okabe and Ito's or viridis, which colour-blind readers can tell apar
 LaTeX or a display, and labels that come from data are never read as mathtext.
 """
 
-from jaxudrl.plot.lines import curves, loglog, quantiles
+from jaxudrl.plot.lines import curves, loglog, paired, quantiles
 from jaxudrl.plot.maps import grid_policy, heatmap
 from jaxudrl.plot.style import save
 
-__all__ = ["curves", "grid_policy", "heatmap", "loglog", "quantiles", "save"]
+__all__ = ["curves", "grid_policy", "heatmap", "loglog", "paired", "quantiles", "save"]

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 
 from jaxudrl import _checks as checks
-from jaxudrl.analysis.metrics import at_last_step, require_metric
+from jaxudrl.analysis.metrics import at_last_step, require_metric, texts_of
 from jaxudrl.envs.grid import ACTIONS, LAKE_ORDER, grid_map, known_order, lake_map
 from jaxudrl.plot.style import COLOURS, as_text, axes_or_new, title_of
 
@@ -61,7 +61,7 @@ def heatmap(
         axis.set_label_text(as_text(dim))
         if dim != "step":
             shown = range(0, data.sizes[dim], 1 if data[dim].dtype.kind in "OU" else math.ceil(data.sizes[dim] / 8))
-            axis.set_ticks(shown, [as_text(data[dim].values[index]) for index in shown])
+            axis.set_ticks(shown, [as_text(text) for text in texts_of(data[dim].values[shown])])
     ax.figure.colorbar(mesh, ax=ax, label=title)
     return ax
 

@@ -10,6 +10,8 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
+from jaxudrl.plot import legends
+
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 
 
@@ -23,6 +25,7 @@ def save(ax: Any, path: str | os.PathLike[str]) -> None:
     if Path(path).suffix.lower() not in (".png", ".pdf", ".svg"):
         raise ValueError(f"{path} must end in .png, .pdf or .svg.")
     Path(path).parent.mkdir(parents=True, exist_ok=True)
+    legends.check(ax.figure)
     with mpl.rc_context({"pdf.fonttype": 42}):
         ax.figure.savefig(path, dpi=150, bbox_inches="tight")
 
@@ -39,9 +42,10 @@ def title_of(data: xr.DataArray) -> str:
     """A metric's name, with the step or the seed if just one is shown."""
     if not data.notnull().any():
         raise ValueError(f"There is nothing to plot: {data.name} has not been computed at these steps, or is NaN.")
-    title = as_text(data.name or "").replace("_", " ")
+    metric, minus, baseline = as_text(data.name or "").partition(" minus ")
+    title = metric.replace("_", " ")
     for name, phrase in (("step", "at step"), ("seed", "of seed")):
         # A sweep of one seed has that dimension; only a selected seed is worth naming.
         if name in data.coords and data[name].size == 1 and (name == "step" or name not in data.dims):
             title += f" {phrase} {data[name].item():,}"
-    return title
+    return f"{title},\nminus {baseline}" if minus else title
