@@ -21,10 +21,15 @@ def float64():
         yield
 
 
-@pytest.fixture
+@pytest.fixture(autouse=True)
 def cores(monkeypatch):
-    """Sets the number of cores that sweeps see."""
-    return lambda count: monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(count), raising=False)
+    """Sets the number of cores that sweeps see. Layouts follow it, so it is two on any machine."""
+
+    def pretend(count):
+        monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(count)), raising=False)
+
+    pretend(2)
+    return pretend
 
 
 @pytest.fixture

@@ -49,3 +49,18 @@ def test_a_worker_that_builds_something_else_is_refused(client):
 
     with pytest.raises(ValueError, match="another experiment"):
         quiet_sweep(build, steps=1, client=client)
+
+
+def test_a_store_grows_on_workers_from_a_float64_mdp_built_outside_the_builder(client, tmp_path, float64, monkeypatch):
+    mdp, note, begun = ju.envs.two_state(0.7), jobs.Job.note, []
+
+    def build(epsilon):
+        return ju.eudrl.exact(ju.CommandExtension(mdp), epsilon=epsilon)
+
+    quiet_sweep(build, {"epsilon": [0.1]}, steps=2, path=tmp_path, chunk_size=2)
+    fresh = quiet_sweep(build, {"epsilon": [0.0, 0.1]}, steps=4, chunk_size=2)
+    monkeypatch.setattr(jobs.Job, "note", lambda job, done: begun.append(done.first_row) or note(job, done))
+    monkeypatch.setattr(pools.ClusterPool, "turn_seconds", 1e-9)
+    grown = quiet_sweep(build, {"epsilon": [0.0, 0.1]}, steps=4, path=tmp_path, chunk_size=2, client=client)
+    assert (grown.objective.dtype, begun.count(0)) == (np.float64, 1)
+    xr.testing.assert_allclose(grown, fresh, rtol=1e-13)

@@ -15,6 +15,7 @@ from oracles import quiet_sweep
 from walks import Stop, counter, prepared, walk
 
 import jaxudrl as ju
+from jaxudrl._ops.kernel import Kernel
 from jaxudrl.sweeps import grid, growth
 
 DRIFTS = [0.0, 0.25, 0.5]
@@ -118,7 +119,8 @@ def test_a_value_that_makes_a_sparse_kernel_denser(tmp_path, turns):
 
     def build(noise):
         mdp = ju.MDP((1 - noise) * chain.transition + noise / 9, 3, chain.reward)
-        return ju.explore.ucbvi(mdp, ju.bonuses.hoeffding(0.1))
+        learner = ju.explore.ucbvi(mdp, ju.bonuses.hoeffding(0.1))
+        return replace(learner, metrics=lambda state: {"regret": learner.metrics(state)["regret"]})
 
     def call(noises, seeds, steps, path=tmp_path):
         return quiet_sweep(build, {"noise": noises}, seeds=seeds, steps=steps, states=True, path=path, **WIDE)
@@ -141,7 +143,8 @@ def test_a_value_that_makes_a_sparse_kernel_denser(tmp_path, turns):
 
 def test_the_stored_points_sparsity_is_found_again_among_many(tmp_path, turns):
     def build(slip):  # Only one point slips, and a sample of the points misses it.
-        return ju.explore.uniform(ju.envs.chain(12, 2, 0.2 * (slip == 1)), mixture=False)
+        kernel = Kernel.of(ju.envs.chain(12, 2, 0.2 * (slip == 1)).transition)
+        return ju.Algorithm(lambda _: kernel.weights, lambda _, x: x, lambda x: {"x": x.sum()})
 
     for slips in (np.arange(200.0), np.arange(201.0), [7.0]):
         quiet_sweep(build, {"slip": slips}, steps=1, path=tmp_path, chunk_size=256)

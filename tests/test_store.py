@@ -214,7 +214,7 @@ def die_while_writing(descriptor):
         os.ftruncate(descriptor, 100)
         os.kill(os.getpid(), signal.SIGKILL)
     sync(descriptor)
-pools.advance_chunk, os.fsync = slowly, die_while_writing
+pools.advance_chunk, os.fsync, os.sched_getaffinity = slowly, die_while_writing, lambda _: {0, 1}
 signal.signal(signal.SIGINT, signal.default_int_handler)
 options = {"path": sys.argv[1], "save_every": 0.1, "progress": False}
 ju.sweep(walks.explorer, {"scale": [0.05, 0.2]}, seeds=32, steps=150, chunk_size=16, **options)
@@ -280,6 +280,33 @@ def test_format_1_opens():
     mdp = ju.envs.load(DATA / "format1/mdp.npz")
     assert (mdp.state_names, mdp.horizon) == (("=1+1", "$x"), 3)
     assert_array_equal(mdp.reward, [[0.25], [-2]])
+
+
+@pytest.mark.parametrize("name", ["finished", "stopped"])
+def test_format_1_is_never_overwritten(name, tmp_path):
+    shutil.copytree(DATA / "format1" / name, tmp_path / name)
+    before = contents(tmp_path)
+    with pytest.raises(ju.StoreError, match=r"format 1.*jaxudrl 0\.1\.0.*this is jaxudrl.*ju\.load"):
+        expected(path=tmp_path / name, accept_upgrade=True)
+    assert contents(tmp_path) == before
+
+
+def test_format_2_opens():
+    finished, partial = ju.load(DATA / "format2/finished"), ju.load(DATA / "format2/stopped")
+    assert (finished.regret.dims, finished.slip.values.tolist()) == (("slip", "seed", "step"), [0.0, 0.2])
+    assert sorted(set(partial.reached.values.ravel())) == [-1, 2, 4, 6]
+    xr.testing.assert_allclose(partial.regret, finished.regret.where(partial.reached >= partial.step))
+    visits = ju.explore.transition_counts(ju.final_states(finished).counts).sum((-3, -2, -1))
+    assert_array_equal(visits, np.full((2, 3), 6 * 3))  # Episodes times the horizon.
+    assert_array_equal(ju.final_states(partial).counts.visits.sum((-2, -1)), np.where(partial.reached == 6, 18, np.nan))
+
+
+def test_a_result_that_was_rewritten_loads_and_does_not_grow(tmp_path):
+    result = expected(path=tmp_path)
+    result.to_netcdf(tmp_path / "result.nc")
+    xr.testing.assert_identical(ju.load(tmp_path), result)
+    with pytest.raises(ju.StoreError, match="rewritten"):
+        expected(path=tmp_path)
 
 
 def test_a_later_format_is_refused(tmp_path):
