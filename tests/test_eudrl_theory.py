@@ -107,7 +107,6 @@ def test_history_keeps_the_values(float64):
     ("call", "message"),
     [
         (lambda: ju.eudrl.with_returns(ju.envs.random_mdp(4, 2, 3)), "no finite grid"),
-        (lambda: ju.eudrl.with_returns(ju.envs.chain(3, 2).replace(reward=np.ones((2, 3, 2)))), "same at every step"),
         (lambda: ju.eudrl.with_returns(ju.envs.chain(3, 4), {7: 1.0}), r"return of 7; .* \[0.0, 1.0, 2.0\]"),
         (lambda: ju.eudrl.with_history(ju.CommandExtension(ju.envs.random_mdp(30, 2, 9)), 6), "more than 8,192 states"),
     ],

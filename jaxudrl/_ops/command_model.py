@@ -14,7 +14,7 @@ from jax import Array
 
 from jaxudrl import _checks as checks
 from jaxudrl._ops import bellman, optimality
-from jaxudrl._ops.arrays import total
+from jaxudrl._ops.arrays import einsum, total
 from jaxudrl._ops.kernel import Kernel
 
 
@@ -63,6 +63,17 @@ class CommandModel(NamedTuple):
     def visits(self, policy: Array) -> Array:
         """The expected number of visits to each `(h, g, s)`."""
         return public_layout(bellman.forward(self.kernel, self.start, inner_layout(policy)))
+
+    def flow_by_goal(self, initial: Array, policy: Array) -> Array:
+        """P(state and action at each time | the first command is `(H, g)`), in the inner layout."""
+        H, S, G = self.start.shape
+        entering = jnp.pad(jnp.broadcast_to(initial[None, :, None], (1, S, G)), ((0, H - 1), (0, 0), (0, 0)))
+        policy = inner_layout(policy)
+        return bellman.forward(self.kernel, entering, policy)[:, None] * policy
+
+    def last_goals(self, flow: Array) -> Array:
+        """`[G, G']`: the probability that each first goal of `flow_by_goal` ends in each goal."""
+        return einsum("asg,asx->gx", flow[-1], self.kernel.expect(self.fulfils()))
 
     def reachable(self) -> Array:
         """Whether some policy can reach each `(h, g, s)`."""

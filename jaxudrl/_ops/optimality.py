@@ -48,6 +48,10 @@ def by_state(kernel: Kernel, transition: Array) -> Kernel:
 def suboptimal(kernel: Kernel, goal_map: Array, goals: int, horizon: int) -> Array:
     """Whether each action is worse than the best, `[time, A, S, G]`, for a kernel from `by_state`."""
     kernel = kernel._replace(weights=lax.stop_gradient(kernel.weights))
+    if horizon == 1:  # Values are 0 or 1, and no others are needed: far less to compile.
+        fulfils = (goal_map[:, None] == jnp.arange(goals)).astype(kernel.weights.dtype) * 2.0**_LEAD
+        if goals * kernel.weights.size <= _ENTRIES_AT_ONCE:
+            return _compare(kernel.weights[..., None], _after(kernel, fulfils))[0][None]
     blocks = -(-goals // max(_ENTRIES_AT_ONCE // kernel.weights.size, 1))
 
     def of_goals(some: Array) -> Array:
@@ -56,6 +60,8 @@ def suboptimal(kernel: Kernel, goal_map: Array, goals: int, horizon: int) -> Arr
         last = _Values(high, jnp.zeros_like(high), jnp.zeros_like(high), jnp.where(fulfils, 0, _NOTHING))
         return lax.scan(lambda values, _: _back(kernel, values), last, length=horizon, reverse=True)[1]
 
+    if blocks == 1:
+        return of_goals(jnp.arange(goals))
     found = lax.map(of_goals, jnp.arange(goals + -goals % blocks).reshape(blocks, -1))
     return jnp.moveaxis(found, 0, 3).reshape(*found.shape[1:4], -1)[..., :goals]
 
@@ -63,15 +69,30 @@ def suboptimal(kernel: Kernel, goal_map: Array, goals: int, horizon: int) -> Arr
 def _back(kernel: Kernel, values: _Values) -> tuple[_Values, Array]:
     """One step of the induction: the values one step earlier, and which actions are suboptimal there."""
     weights, dtype = kernel.weights[..., None], kernel.weights.dtype  # [K, A, S, 1]
-    after = _Values(*(x[:, None] if kernel.successors is None else rows(x, kernel.successors[:, 0]) for x in values))
+    after = _Values(*(_after(kernel, x) for x in values))
 
     # Each state takes the unit of its largest successor.
     exponents = jnp.where((weights > 0).any(1), after.exponent, _NOTHING)
     unit = stored(exponents.max(0))
     scale = stored(_power_of_two(exponents - unit, dtype))  # [K, S, G]
 
-    centre = stored(largest(_sum(weights * (after.high * scale)[:, None])))
-    distance = stored((after.high * scale - centre) + after.low * scale)
+    worse, centre, best, error = _compare(weights, after.high * scale, after.low * scale, after.error * scale)
+    high = stored(centre + best)
+    shift = stored(_exponent(high) - _LEAD)
+    low, rescale = best - (high - centre), _power_of_two(-shift, dtype)
+    return _Values(high * rescale, low * rescale, error * rescale, jnp.where(high > 0, unit + shift, _NOTHING)), worse
+
+
+def _after(kernel: Kernel, table: Array) -> Array:
+    """An `[S', G]` table at each state's successors: `[K, S or 1, G]`."""
+    return table[:, None] if kernel.successors is None else rows(table, kernel.successors[:, 0])
+
+
+def _compare(weights: Array, high: Array, low: Array | float = 0, error: Array | float = 0) -> tuple[Array, ...]:
+    """Which actions are worse, given the successors' values; then V* as `centre + best`, and its error."""
+    dtype = weights.dtype
+    centre = stored(largest(_sum(weights * high[:, None])))
+    distance = stored((high - centre) + low)
     excess = stored(_sum(weights * distance[:, None]))  # Q* - centre, [A, S, G]
     best = stored(largest(excess))
     is_best = jnp.arange(len(excess))[:, None, None] == stored(excess.argmax(0))
@@ -80,18 +101,19 @@ def _back(kernel: Kernel, values: _Values) -> tuple[_Values, Array]:
     # An entry is off by two roundings or so, and a long sum adds some. What two rows share cancels in their gap.
     terms = (weights > 0).sum(0).max(0).astype(dtype)
     fresh = jnp.finfo(dtype).eps * (2 + jnp.sqrt(terms) / 8) * abs(distance)
-    errors = stored(after.error * scale + fresh)
+    errors = stored(error + fresh)
     doubt = _sum(abs(weights - best_row[:, None]) * errors[:, None]) + 2 * _sum(best_row * fresh)
-    worse = best - excess > doubt + _FINEST * centre
-
-    high = stored(centre + best)
-    shift = stored(jnp.frexp(high)[1] - _LEAD)
-    low, error, rescale = best - (high - centre), _sum(best_row * errors), _power_of_two(-shift, dtype)
-    return _Values(high * rescale, low * rescale, error * rescale, jnp.where(high > 0, unit + shift, _NOTHING)), worse
+    return best - excess > doubt + _FINEST * centre, centre, best, _sum(best_row * errors)
 
 
 def _sum(terms: Array) -> Array:
     return terms.sum(0)
+
+
+def _exponent(x: Array) -> Array:
+    """That of `frexp`, for a positive normal number."""
+    info = jnp.finfo(x.dtype)
+    return (lax.bitcast_convert_type(x, f"int{info.bits}") >> int(info.nmant)).astype(jnp.int32) - (info.maxexp - 2)
 
 
 def _power_of_two(exponent: Array, dtype: np.dtype) -> Array:

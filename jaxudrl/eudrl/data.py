@@ -67,7 +67,7 @@ def fit(
         counts += count_segments(task, batch, segments)
     before = task.uniform_policy() if behaviour is None else task.checked_policy(behaviour)
     epsilon, horizon_free = checks.real("epsilon", epsilon, 0, 1), checks.flag("horizon_free", horizon_free)
-    policy = next_policy(counts, before, epsilon, horizon_free, normalised=behaviour is not None)
+    policy = next_policy(counts, before, task.mdp.available, epsilon, horizon_free, normalised=behaviour is not None)
     valid = _in_range(task, states) if isinstance(states, Trajectories) else True
     return checks.voided(policy, valid & checks.validity(task, before))
 
@@ -80,6 +80,10 @@ def _in_range(task: CommandExtension, batch: Trajectories) -> Any:
     states, actions, lengths, goals = map(jnp.asarray, batch)
     in_use = jnp.arange(states.shape[1]) <= lengths[:, None]
     steps = numbered(jnp.where(in_use, states, 0), S) & numbered(jnp.where(in_use[:, 1:], actions, 0), A)
+    if task.mdp.available is not None:
+        steps &= (
+            ~in_use[:, 1:] | jnp.asarray(task.mdp.available)[states[:, :-1].astype(int), actions.astype(int)]
+        ).all()
     return steps & numbered(lengths, states.shape[1]) & numbered(goals, G)
 
 

@@ -1,19 +1,15 @@
 """Command extensions whose states carry more than the environment's: the return, or recent states."""
 
-import math
-from collections.abc import Callable, Hashable
-from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxudrl import _checks as checks, dp
-from jaxudrl._tracing import survey
-from jaxudrl.commands import CommandExtension, require_task
-from jaxudrl.mdp import MDP, Table, require_mdp
-
-_MAX_DENOMINATOR = 1000
+from jaxudrl import _checks as checks
+from jaxudrl.commands import CommandExtension, Origin, ended_states, origin_of, require_task, with_origin
+from jaxudrl.eudrl.unfolding import Unfolded, in_units, moves, paying_moves, unfold
+from jaxudrl.mdp import FEATURES, MDP, Table, require_mdp
 
 
 class ReturnTask(NamedTuple):
@@ -34,10 +30,11 @@ class HistoryTask(NamedTuple):
 def with_returns(mdp: MDP, commands: Table | dict[float, float] | None = None, unit: float | None = None) -> ReturnTask:
     """Make the return the goal, by adding the reward gathered so far to the state.
 
-    This is footnote 1 of Štrupl et al. (2022), and the form that UDRL takes in practice.
+    This is footnote 1 of Štrupl et al. (2022). The policy sees the commanded return and what has been
+    gathered; `ReturnToGo` shows it only their difference. Returns add up the rewards actually paid.
 
     Args:
-        mdp: its rewards must be concrete and the same at every step.
+        mdp: the amounts that it pays must be concrete. It can have no discount and no Gaussian noise.
         commands: `{return: probability}` for commands of the full horizon, or a table as in
             `CommandExtension`. Default: uniform over the returns that a whole episode can earn.
         unit: every reward is a whole multiple of this. Default: found from the rewards, if they
@@ -52,23 +49,22 @@ def with_returns(mdp: MDP, commands: Table | dict[float, float] | None = None, u
         assert returns.tolist() == [0, 1, 2]
         ```
     """
-    possible = _possible(require_mdp(mdp))
-    ticks, unit = _on_grid(mdp, possible, unit)
-    nodes, extended = _unfold(mdp, possible, lambda s: 0, lambda gathered, s, a, t: gathered + int(ticks[s, a, t]))
-    states, gathered = np.array(nodes).T
+    require_countable_returns(mdp)
+    steps, amounts = paying_moves(mdp)
+    ticks, unit = in_units(amounts, unit)
+    unfolded = unfold(mdp, steps, 0, lambda gathered, _, move: gathered + int(ticks[move]), mdp.terminal)
+    states, gathered = np.array(unfolded.nodes).T
     levels, goal_map = np.unique(gathered, return_inverse=True)
     returns = levels * unit
     if commands is None:
-        # From the kernel's own values: in a sweep, `possible` covers the other points too.
-        before_end = dp.reachable(extended)[-1]
-        at_end = (before_end[:, None] & (extended.transition > 0).any(1)).any(0)
-        earned = (at_end & (goal_map == np.arange(len(levels))[:, None])).any(1)
+        earned = _earned(unfolded.mdp, goal_map == np.arange(len(levels))[:, None])
         commands = jnp.pad(earned[None] / earned.sum(), ((mdp.horizon - 1, 0), (0, 0)))
     elif isinstance(commands, dict):
         xp = checks.namespace(commands)
-        last = sum(share * _is_return(value, returns, unit) for value, share in commands.items())
+        last = sum((share * _is_return(value, returns, unit) for value, share in commands.items()), 0 * returns)
         commands = xp.pad(xp.asarray(last)[None], ((mdp.horizon - 1, 0), (0, 0)))
-    return ReturnTask(CommandExtension(extended, goal_map, commands), states, returns)
+    origin = _origin(unfolded, unfolded.nodes, mdp, mdp.terminal, unit, None)
+    return ReturnTask(with_origin(CommandExtension(unfolded.mdp, goal_map, commands), origin), states, returns)
 
 
 def with_history(task: CommandExtension, k: int) -> HistoryTask:
@@ -89,83 +85,49 @@ def with_history(task: CommandExtension, k: int) -> HistoryTask:
     """
     mdp = require_task(task).mdp
     k = checks.whole("k", k, 1, mdp.horizon + 1)
-    nodes, extended = _unfold(mdp, _possible(mdp), lambda s: (-1,) * (k - 1), lambda past, s, a, t: (*past, s)[1:])
-    states = np.array([(*past, state) for state, past in nodes])
+    # No state is terminal, since a window still changes after the episode has ended.
+    unfolded = unfold(mdp, moves(mdp), (-1,) * (k - 1), lambda past, state, _: (*past, state)[1:], None)
+    windows = [(*past, state) for state, past in unfolded.nodes]
+    states = np.array(windows)
     goal_map, commands = (checks.numbers("task", table)[..., states[:, -1]] for table in (task.goal_map, task.commands))
-    return HistoryTask(CommandExtension(extended, goal_map, commands), states)
+    origin = _origin(unfolded, windows, mdp, ended_states(task), None, origin_of(task))
+    return HistoryTask(with_origin(CommandExtension(unfolded.mdp, goal_map, commands), origin), states)
 
 
-def _possible(mdp: MDP) -> np.ndarray:
-    possible = survey.support(mdp.transition)
-    return np.ones(mdp.transition.shape, bool) if possible is None else possible
-
-
-def _unfold(
-    mdp: MDP, possible: np.ndarray, first: Callable[[int], Hashable], after: Callable[[Any, int, int, int], Hashable]
-) -> tuple[list[tuple[int, Any]], MDP]:
-    """The MDP on the (state, memory) pairs that can occur within the horizon."""
-    A = mdp.n_actions
-    starts = survey.support(mdp.initial)
-    origins = np.arange(mdp.n_states) if starts is None else np.flatnonzero(starts)
-    nodes = [(int(state), first(int(state))) for state in origins]
-    numbers = {node: number for number, node in enumerate(nodes)}
-    edges, expanded = [], 0
-    for _ in range(mdp.horizon):
-        frontier, expanded = range(expanded, len(nodes)), len(nodes)
-        for number in frontier:
-            state, memory = nodes[number]
-            for action, target in np.argwhere(possible[state]).tolist():
-                node = (target, after(memory, state, action, target))
-                if numbers.setdefault(node, len(nodes)) == len(nodes):
-                    nodes.append(node)
-                edges.append((number, action, numbers[node], state, target))
-            _refuse_if_too_large(len(nodes), A)
-
-    # Nodes first met at the last step are never left, so they may as well absorb.
-    source, action, target, state, next_state = np.array(edges).T
-    transition = np.zeros((len(nodes), A, len(nodes)), mdp.dtype)
-    last = np.arange(expanded, len(nodes))
-    transition[last, :, last] = 1
-    weights = checks.numbers("transition", mdp.transition)[state, action, next_state]
-    if checks.is_traced(weights):
-        table: Any = checks.constant(transition).at[source, action, target].set(weights)
-    else:
-        transition[source, action, target], table = weights, transition
-    initial = checks.numbers("initial", mdp.initial)[origins]
-    initial = checks.namespace(initial).pad(initial, (0, len(nodes) - len(origins)))
-    return nodes, MDP(table, mdp.horizon, initial=initial)
-
-
-def _refuse_if_too_large(states: int, actions: int) -> None:
-    limit = min(checks.MAX_STATES, math.isqrt(checks.MAX_ENTRIES // actions))
-    if states > limit:
+def require_countable_returns(mdp: MDP) -> None:
+    """Refuse an MDP whose returns are not sums of a few amounts."""
+    if "discount" in require_mdp(mdp, FEATURES).features:
         raise ValueError(
-            f"The extension has more than {limit:,} states, the limit with {actions} actions. "
-            "Use a shorter horizon, a shorter history or coarser rewards."
+            "A return that is commanded is a plain sum of rewards, so the MDP can have no discount. "
+            "Use mdp.replace(discount=1.0)."
+        )
+    if not isinstance(mdp.reward_noise, str | None):
+        raise ValueError(
+            "Gaussian reward_noise makes every return different, so none can be commanded. "
+            'Use mdp.replace(reward_noise=None), or ReturnToGo(mdp, rewards="expected").'
         )
 
 
-def _on_grid(mdp: MDP, possible: np.ndarray, unit: float | None) -> tuple[np.ndarray, float]:
-    """Each transition's reward in whole units, and the unit."""
-    paid = mdp.reward if mdp.transition_reward is None else mdp.transition_reward
-    if checks.is_traced(paid):
-        raise ValueError("Rewards decide which returns exist, so they cannot be traced. Build them with NumPy.")
-    if mdp.transition_reward is None and paid.ndim == 3:
-        raise ValueError("with_returns needs a reward that is the same at every step: [S, A], not [H, S, A].")
-    rewards = np.where(possible, np.asarray(paid, np.float64).reshape(*possible.shape[:2], -1), 0)
-    values = np.unique(rewards)
-    if unit is None:
-        fractions = [Fraction(value).limit_denominator(_MAX_DENOMINATOR) for value in values[: checks.MAX_STATES]]
-        denominator = min(math.lcm(*(fraction.denominator for fraction in fractions)), _MAX_DENOMINATOR)
-        unit = (math.gcd(*(round(value * denominator) for value in values.tolist())) or 1) / denominator
-    unit = checks.real("unit", unit, strict=True)
-    off_grid = ~np.isclose(np.round(values / unit) * unit, values, rtol=2e-7, atol=0)
-    if off_grid.any():
-        raise ValueError(
-            f"The returns fit no finite grid: the reward {values[off_grid][0]:.7g} is no multiple of {unit:g}. "
-            "Round the rewards, for instance with np.round(reward, 1), or pass their common unit."
-        )
-    return np.round(rewards / unit).astype(np.int64), unit
+def _origin(
+    unfolded: Unfolded, states: list, base: MDP, ended: np.ndarray | None, unit: float | None, before: Origin | None
+) -> Origin:
+    return Origin(
+        states=tuple(states),
+        acting=unfolded.acting,
+        last=tuple(unfolded.last.tolist()),
+        ended=tuple(ended is not None and bool(ended[state]) for state, _ in unfolded.nodes),
+        unit=unit,
+        base=before,
+        base_states=base.n_states,
+        base_names=base.state_names,
+    )
+
+
+def _earned(mdp: MDP, fulfils: np.ndarray) -> Array:
+    """Which goals of `[G, S]` an episode can end in, by the kernel's own values: a sweep unfolds for all its points."""
+    before_end = CommandExtension(mdp, np.zeros(mdp.n_states, int)).reachable()[0, 0]
+    last_step = mdp.transition[-1] if mdp.transition.ndim == 4 else mdp.transition
+    return ((before_end[:, None] & (last_step > 0).any(1)).any(0) & fulfils).any(1)
 
 
 def _is_return(value: float, returns: np.ndarray, unit: float) -> np.ndarray:

@@ -16,7 +16,7 @@ from jaxudrl._ops.counting import segment_counter
 from jaxudrl._ops.draws import draw, thresholds
 from jaxudrl._ops.keys import fold_in, uniform
 from jaxudrl.algorithm import MAX_STEPS, Algorithm, Metrics
-from jaxudrl.commands import CommandExtension, model_of, require_task
+from jaxudrl.commands import CommandExtension, model_of, only_available, require_task
 from jaxudrl.eudrl.segments import selection
 from jaxudrl.eudrl.update import mixed, pooled
 
@@ -90,6 +90,7 @@ def neural(
         learning_rate: Adam's, 0.01 by default.
         network: `init(key, inputs) -> params` and `apply(params, inputs) -> [N, A]` logits, as in
             Flax. The inputs are `[N, H + G + S]`, three one-hot codes. Default: `mlp(A)`.
+            The logits of unavailable actions are ignored.
         optimizer: any optax optimiser, in place of Adam.
         updates: optimiser steps per iteration.
         minibatch: the `(length, goal, state)` inputs drawn per update. If there are no more than
@@ -124,7 +125,7 @@ def neural(
     size = int(np.prod(table_shape))
     checks.size("The replay memory", (checks.whole("replay", replay), *table_shape, A))
     checks.size("The network's inputs", (size, H + G + S))
-    init_params, apply = network or mlp(A)
+    (init_params, apply), available = network or mlp(A), task.mdp.available
     model = model_of(task)
     count = segment_counter(model, task.mdp.initial, task.commands, batch_size, selection(segments))
     judge = model.judge()
@@ -136,11 +137,15 @@ def neural(
     def log_policy(params: Params, index: Array) -> Array:
         logits = apply(params, encode(index))
         checks.shape("The network's output", logits, NA=(len(index), A))
-        return jax.nn.log_softmax(logits.astype(dtype))
+        if available is None:
+            return jax.nn.log_softmax(logits.astype(dtype))
+        # Zero, not -inf, for an action that does not exist: its target is zero too, and their product must be.
+        exists = rows(jnp.asarray(available), index % S)
+        return jnp.where(exists, jax.nn.log_softmax(jnp.where(exists, logits.astype(dtype), -jnp.inf)), 0)
 
     def policy_of(params: Params) -> Array:
-        table = jnp.exp(log_policy(params, jnp.arange(size))).reshape(*table_shape, A)
-        return jnp.broadcast_to(checks.voided(mixed(table, epsilon), valid), task.policy_shape)
+        table = only_available(jnp.exp(log_policy(params, jnp.arange(size))).reshape(*table_shape, A), available)
+        return jnp.broadcast_to(checks.voided(mixed(table, epsilon, available), valid), task.policy_shape)
 
     def init(key: Array) -> NeuralState:
         params = init_params(key, encode(jnp.arange(1)))

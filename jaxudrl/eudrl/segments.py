@@ -91,5 +91,8 @@ def _checked_batch(task: CommandExtension, batch: Trajectories) -> Played:
     in_use = np.arange(steps + 1) <= lengths[:, None]  # Entries past a length may be anything, such as -1.
     states = checks.indices("states", xp.where(in_use, states, 0), S, "states").T
     actions = checks.indices("actions", xp.where(in_use[:, 1:], actions, 0), A, "actions").T
+    if task.mdp.available is not None:
+        exists = ~in_use[:, 1:] | xp.asarray(task.mdp.available)[states[:-1].T, actions.T]
+        checks.entries("actions", actions.T, exists, "that action is not available in its state")
     goals = checks.indices("goals", goals, G, "goals")
     return Played(*map(checks.constant, (states[:-1], actions, states[1:], lengths, goals)))

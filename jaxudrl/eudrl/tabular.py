@@ -14,7 +14,7 @@ from jaxudrl._ops.counting import segment_counter
 from jaxudrl._ops.keys import uniform
 from jaxudrl._ops.weights import segment_expectation
 from jaxudrl.algorithm import Algorithm, Metrics
-from jaxudrl.commands import CommandExtension, model_of, require_task
+from jaxudrl.commands import CommandExtension, model_of, only_available, require_task
 from jaxudrl.eudrl.segments import selection
 from jaxudrl.eudrl.update import ACTIONS, next_policy
 from jaxudrl.mdp import Table
@@ -136,20 +136,21 @@ def _learner(
         weights = weigh(key, state.policy)
         # Input found invalid under jit has made the policy NaN. Counts would forget that; epsilon hands it on.
         share = checks.voided(jnp.asarray(epsilon, task.mdp.dtype), checks.validity(state.policy[0, 0, 0, 0]))
-        return TabularState(next_policy(weights, state.policy, share, horizon_free, normalised))
+        return TabularState(next_policy(weights, state.policy, task.mdp.available, share, horizon_free, normalised))
 
     return Algorithm(init, step, lambda state: judge(state.policy))
 
 
 def random_policy(key: Array, task: CommandExtension) -> Array:
-    """A policy `[H, G, S, A]` whose rows are independent and uniform on the simplex.
+    """A policy `[H, G, S, A]` whose rows are independent and uniform on the simplex of the available actions.
 
     Args:
         key: a random key.
         task: the command extension.
     """
     noise = uniform(key, require_task(task).policy_shape, task.mdp.dtype)
-    return normalise(-jnp.log(jnp.maximum(noise, jnp.finfo(noise.dtype).eps / 4)), ACTIONS)
+    weights = -jnp.log(jnp.maximum(noise, jnp.finfo(noise.dtype).eps / 4))
+    return normalise(only_available(weights, task.mdp.available), ACTIONS)
 
 
 def _first_policy(task: CommandExtension, policy: FirstPolicy) -> Callable[[Array], Array]:

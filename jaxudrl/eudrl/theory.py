@@ -7,9 +7,9 @@ import numpy as np
 from jax import Array
 
 from jaxudrl import _checks as checks
-from jaxudrl._ops.arrays import normalise, ratio
-from jaxudrl.commands import CommandExtension, model_of, numbered, require_task
-from jaxudrl.eudrl.update import GOALS, goal_shares
+from jaxudrl._ops.arrays import ratio
+from jaxudrl.commands import CommandExtension, model_of, numbered, only_available, require_task
+from jaxudrl.eudrl.update import GOALS, action_shares, goal_shares
 from jaxudrl.eudrl.weights import segment_weights
 from jaxudrl.mdp import Table
 
@@ -87,7 +87,7 @@ def average_policy(task: CommandExtension, policy: Table, segments: str = "all")
         assert np.allclose(average[0, 0], 0.5)  # Each goal has its own action, and the average forgets which.
         ```
     """
-    return normalise(segment_weights(task, policy, segments).sum(GOALS), 2)
+    return action_shares(segment_weights(task, policy, segments).sum(GOALS), task.mdp.available)
 
 
 def average_q(task: CommandExtension, policy: Table, segments: str = "all") -> Array:
@@ -143,8 +143,10 @@ def check_lemma(task: CommandExtension) -> Witness | None:
     """
     if checks.is_traced(require_task(task)):
         raise ValueError("check_lemma needs the task's numbers: call it outside jit and outside a sweep's builder.")
-    q = np.asarray(task.q_values()[0], np.float64)  # [G, S, A], with one step left.
-    optimal = np.asarray(model_of(task).optimal_actions(1)[0])
+    model = model_of(task)
+    # [G, S, A], with one step left. An unavailable action repeats an available one, so it changes no extreme.
+    q = np.asarray(model.values_and_q(None)[1][0], np.float64)
+    optimal = np.asarray(only_available(model.optimal_actions(1)[0], task.mdp.available))
     # The paper's 1 - delta for each goal and state, or zero where no policy gets there.
     flatness = np.asarray(task.reachable()[0]) * q.min(-1) / np.where(q.max(-1) > 0, q.max(-1), 1)
     strongest, witness = 0.0, None
