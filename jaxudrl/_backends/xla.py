@@ -1,6 +1,8 @@
 """A batch of runs as XLA executables, for any device."""
 
+import threading
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -13,6 +15,8 @@ from jaxudrl._backends.cpu import compiler, lanes
 from jaxudrl._tracing import programs
 from jaxudrl._tracing.run import Schedule, TracedRun
 
+_LARGE_BYTES = 2**24
+
 
 class XlaBatch:
     def __init__(self, run: TracedRun, layout: Layout, device: Any, start_only: bool = False) -> None:
@@ -20,6 +24,9 @@ class XlaBatch:
         self._run, self._layout, self._device = run.without_constants(), layout, device
         # What is the same in all runs, such as a kernel that is not swept, is computed and held once.
         self._differs = run.differs(not layout.one_point)
+        # Building a large problem takes several times its size, for a moment.
+        large = programs.largest_array(run.start) >= _LARGE_BYTES
+        self._starting: AbstractContextManager[Any] = threading.Lock() if large else nullcontext()
         compile_ = partial(compiler.compiled, platform=device.platform, one_core=layout.one_core)
         start = self._lowered_start()
         starting = in_background(compile_, start)
@@ -27,12 +34,19 @@ class XlaBatch:
         self._start = starting.result()
 
     def start(self, constants: Sequence[Any], points: np.ndarray, seeds: np.ndarray) -> tuple[Any, list[Array]]:
-        return self._start(jax.device_put(list(constants), self._device), points, seeds)
+        constants = jax.device_put(list(constants), self._device)
+        with self._starting:
+            closure, state = jax.block_until_ready(self._start(constants, points, seeds))
+        return self._with_constants(closure, constants), state
 
     def advance(
         self, closure: Any, seeds: np.ndarray, state: Sequence[Any], schedule: Schedule
     ) -> tuple[list[Array], list[Array]]:
         return self._advance(closure, seeds, list(state), schedule)
+
+    def _with_constants(self, computed: Sequence[Any], constants: Sequence[Any]) -> list[Any]:
+        held, rest = self._run.held_constants, iter(computed)
+        return [constants[held[number]] if number in held else next(rest) for number in range(self._run.closure_size)]
 
     def _lowered_start(self) -> Any:
         run, layout, held = self._run, self._layout, self._run.closure_size
@@ -45,12 +59,13 @@ class XlaBatch:
             inputs = [*(points[0] if layout.one_point else points.T), seeds]
             batching = "first" if together else layout.batching
             results = _batched(lambda *inputs: run.first(constants, *inputs), inputs, varied, wanted, batching)
-            return results[:held], results[held:]
+            # XLA would hand back a copy of each constant, for every chunk.
+            return [x for number, x in enumerate(results[:held]) if number not in run.held_constants], results[held:]
 
         points = np.zeros((layout.width, run.point.size), run.point.dtype)
         return self._lowered(start, run.constants, points, np.zeros(layout.width, np.uint32))
 
-    def _lowered_advance(self, closure: Any, state: Any) -> Any:
+    def _lowered_advance(self, computed: Any, state: Any) -> Any:
         run, layout, held = self._run, self._layout, self._run.closure_size
         # JAX keeps dead code in a while loop, which would mislead `compiler`. Lanes need the forms that are dead here.
         parts = run.parts if layout.batching == "last" else run.parts.pruned()
@@ -66,7 +81,7 @@ class XlaBatch:
             results = _batched(one_run, [*closure, seeds, *state], marks, wanted, layout.batching)
             return results[: len(state)], results[len(state) :]
 
-        seeds = np.zeros(layout.width, np.uint32)
+        closure, seeds = self._with_constants(computed, run.constants), np.zeros(layout.width, np.uint32)
         return self._lowered(advance, closure, seeds, state, schedule_of(0, [], 0, self.stops))
 
     def _lowered(self, function: Callable[..., Any], *args: Any) -> Any:

@@ -130,6 +130,13 @@ class TracedRun:
         """The closure, followed by the first state."""
         return programs.evaluate(self.start, constants, *point_and_seed)[1:]
 
+    @cached_property
+    def held_constants(self) -> dict[int, int]:
+        """The arrays of the closure that are constants as they stand, with their places among those."""
+        places = {id(var): place for place, var in enumerate(self.start.constvars)}
+        closure = self.start.outvars[1 : 1 + self.closure_size]
+        return {number: places[id(var)] for number, var in enumerate(closure) if id(var) in places}
+
     def differs(self, points_differ: bool) -> list[bool]:
         """Which results of `first` may differ between runs."""
         return programs.depends(self.start, [points_differ] * self.point.size + [True])[1:]
@@ -176,7 +183,7 @@ def trace(make: Callable[..., Run], point: np.ndarray, answers: Sequence[np.ndar
 
     traced = jax.make_jaxpr(start)(*point, np.uint32(0))
     # Copied, since the builder may write to its NumPy arrays again for the next point.
-    constants = [x if isinstance(x, Array) else np.array(x) for x in traced.consts]
+    constants = [x if isinstance(x, Array) else jax.device_put(np.array(x)) for x in traced.consts]
     run = TracedRun(constants, traced.jaxpr, *found["run"]) if "run" in found else None
     return Trace(traced, run, bool(found["survey"].conditions))
 

@@ -79,7 +79,7 @@ def advance_chunk(
 
 def _work(runner: _Runner, chunk: Chunk, seeds: np.ndarray, record: np.ndarray, steps: int, seconds: float) -> Progress:
     assert chunk.closure is not None
-    deadline, (batch, closure), state = time.monotonic() + seconds, chunk.closure, chunk.state
+    deadline, (batch, closure) = time.monotonic() + seconds, chunk.closure
     step, first_row = chunk.step, int(np.searchsorted(record, chunk.step, "right"))
     row, pieces = first_row, []
     while step < steps and (step == chunk.step or time.monotonic() < deadline):
@@ -90,12 +90,13 @@ def _work(runner: _Runner, chunk: Chunk, seeds: np.ndarray, record: np.ndarray, 
         step = int(due[-1]) if len(due) == batch.stops else limit
 
         began = time.perf_counter()
-        state, metrics = batch.advance(closure, seeds, state, schedule_of(begin, due, step, batch.stops))
+        state, metrics = batch.advance(closure, seeds, chunk.state, schedule_of(begin, due, step, batch.stops))
         jax.block_until_ready((state, metrics))
+        chunk = replace(chunk, step=step, state=state)  # Which frees the old one.
         if step > begin:
             runner.steps_per_second = (step - begin) / (time.perf_counter() - began)
         if len(due):
             pieces.append([np.asarray(values)[: len(chunk.runs), : len(due)].copy() for values in metrics])
             row += len(due)
     passed = [np.concatenate(parts, 1) for parts in zip(*pieces, strict=True)]
-    return Progress(replace(chunk, step=step, state=state), first_row, passed, runner.choice.verdict)
+    return Progress(chunk, first_row, passed, runner.choice.verdict)
