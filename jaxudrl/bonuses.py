@@ -36,12 +36,12 @@ class Evidence:
     """What a bonus may look at, at one step of the backup. It is a pytree, so a bonus may be jitted.
 
     A bonus that reads none of `next_values`, `variance` and `next_visits` is computed once per
-    episode, not once per step.
+    episode, not once per step, unless the counts are per step.
 
     Attributes:
-        visits: `[S, A]` float counts, pooled over steps, and at least 1.
+        visits: `[S, A]` float counts, at least 1: this step's, if the learner counts per step.
         horizon: H.
-        next_values: `[S]`, the optimistic values of the next step.
+        next_values: `[S]`, the optimistic values of the next step, times the discount.
         next_visits: `[S]`, how often each state has been visited at the next step.
 
     Example:

@@ -4,6 +4,7 @@ Tables are `[H, A, S, ...]` in the order of time. Trailing axes, such as goals, 
 """
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -35,24 +36,25 @@ def put_step(table: Array, value: Array, step: Array | int) -> Array:
 def backward(kernel: Kernel, final: Array, horizon: int, policy: Array | None = None) -> tuple[Array, Array]:
     """V `[H, S, ...]` and Q `[H, A, S, ...]` when only the end pays: a policy's, or without one the optimal ones."""
 
-    def back(values: Array, rule: Array | None) -> tuple[Array, tuple[Array, Array]]:
-        q = stored(kernel.expect(values))
+    def back(values: Array, inputs: tuple[Any, Any]) -> tuple[Array, tuple[Array, Array]]:
+        rule, step = inputs
+        q = stored(kernel.at(step).expect(values))
         values = largest(q) if rule is None else inner(rule, q)
         return values, (values, q)
 
-    return lax.scan(back, final, policy, horizon, reverse=True)[1]
+    return lax.scan(back, final, (policy, kernel.steps()), horizon, reverse=True)[1]
 
 
 @jax.jit
 def forward(kernel: Kernel, entering: Array, policy: Array) -> Array:
     """The mass `[H, S, ...]` in each state, when `entering` `[H, S, ...]` joins at each step."""
 
-    def advance(mass: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
-        joining, rule = inputs
+    def advance(mass: Array, inputs: tuple[Array, Array, Any]) -> tuple[Array, Array]:
+        joining, rule, step = inputs
         mass = keep_positive(mass + joining)
-        return kernel.push(rule * mass), mass
+        return kernel.at(step).push(rule * mass), mass
 
-    return lax.scan(advance, jnp.zeros_like(entering[0]), (entering, policy))[1]
+    return lax.scan(advance, jnp.zeros_like(entering[0]), (entering, policy, kernel.steps()))[1]
 
 
 @jax.jit
@@ -60,20 +62,21 @@ def reachable(kernel: Kernel, entering: Array) -> Array:
     """Whether some policy can be in each state, `[H, S, ...]`."""
     possible = kernel.possible()
 
-    def advance(arrived: Array, joining: Array) -> tuple[Array, Array]:
+    def advance(arrived: Array, inputs: tuple[Array, Any]) -> tuple[Array, Array]:
+        joining, step = inputs
         here = arrived | (joining > 0)
         mass = jnp.broadcast_to(here, (kernel.n_actions, *here.shape)).astype(entering.dtype)
-        return possible.push(mass) > 0, here
+        return possible.at(step).push(mass) > 0, here
 
-    return lax.scan(advance, jnp.zeros(entering.shape[1:], bool), entering)[1]
+    return lax.scan(advance, jnp.zeros(entering.shape[1:], bool), (entering, kernel.steps()))[1]
 
 
 def _shortfall_on_cpu(kernel: Kernel, by_row: Array | None, initial: Array, gaps: Array, actions: Array) -> Array:
-    H, _, S = gaps.shape
+    H, A, S = gaps.shape
     last, steps = pick(at_step(gaps, H - 1), at_step(actions, H - 1)), jnp.arange(H - 1)
 
     def back(loss: Array, step: Array) -> tuple[Array, None]:
-        return pick(stored(entry(gaps, step) + kernel.expect(loss)), entry(actions, step)), None
+        return pick(stored(entry(gaps, step) + kernel.at(step).expect(loss)), entry(actions, step)), None
 
     # For many policies at once this is a matrix product.
     going_back = (initial * lax.scan(back, last, steps, reverse=True)[0]).sum()
@@ -84,7 +87,8 @@ def _shortfall_on_cpu(kernel: Kernel, by_row: Array | None, initial: Array, gaps
     def forth(carry: tuple[Array, Array], step: Array) -> tuple[tuple[Array, Array], None]:
         (mass, loss), rule = carry, entry(actions, step)
         loss += mass[:S] * pick(entry(gaps, step), rule)
-        return (inner_rows(mass, by_row, stored(rule * S + jnp.arange(S))), loss), None
+        block = step * A + rule if kernel.per_step else rule
+        return (inner_rows(mass, by_row, stored(block * S + jnp.arange(S))), loss), None
 
     first = jnp.pad(initial, (0, by_row.shape[1] - S)), jnp.zeros_like(initial)
     (mass, loss), _ = lax.scan(forth, first, steps)
@@ -103,9 +107,21 @@ def shortfall(kernel: Kernel, by_row: Array | None, initial: Array, gaps: Array,
 
     def back(loss: Array, step: Array) -> tuple[Array, None]:
         rule = entry(actions, step)
-        return pick(entry(gaps, step), rule) + _chain(kernel, rule).expect(loss)[0], None
+        return pick(entry(gaps, step), rule) + _chain(kernel.at(step), rule).expect(loss)[0], None
 
     last = pick(at_step(gaps, H - 1), at_step(actions, H - 1))
+    return (initial * lax.scan(back, last, jnp.arange(H - 1), reverse=True)[0]).sum()
+
+
+@jax.jit
+def mixed_shortfall(kernel: Kernel, initial: Array, gaps: Array, policy: Array) -> Array:
+    """`shortfall` for `[H, A, S]` probabilities."""
+    H = len(gaps)
+
+    def back(loss: Array, step: Array) -> tuple[Array, None]:
+        return inner(entry(policy, step), stored(entry(gaps, step) + kernel.at(step).expect(loss))), None
+
+    last = inner(at_step(policy, H - 1), at_step(gaps, H - 1))
     return (initial * lax.scan(back, last, jnp.arange(H - 1), reverse=True)[0]).sum()
 
 

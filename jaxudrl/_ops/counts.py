@@ -1,5 +1,6 @@
 """An explorer's counts: as users see them, as an episode adds to them, and as an estimate of the kernel."""
 
+import math
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,7 +11,8 @@ from jax import Array, lax
 
 from jaxudrl._backends.cpu.forms import VECTOR, whole_vectors
 from jaxudrl._ops import exact
-from jaxudrl._ops.arrays import rows, stored_flat, tally
+from jaxudrl._ops.arrays import entry, rows, stored_flat, tally
+from jaxudrl._ops.discounts import Discount
 from jaxudrl._ops.greedy import first_true
 from jaxudrl._ops.kernel import Kernel
 from jaxudrl._ops.wide import Number, Wide
@@ -20,7 +22,9 @@ SPARSE_FROM = 3  # Dense counts are read so fast that listing successors pays on
 
 
 class Counts(NamedTuple):
-    """The transitions seen so far, pooled over steps. `ju.explore.transition_counts` gives them as `[S, A, S']`.
+    """The transitions seen so far. `ju.explore.transition_counts` gives them as `[S, A, S']`.
+
+    They are pooled over steps, or else counted per step: then the first three tables have a first axis H.
 
     Attributes:
         transitions: `[S, A, K]`, how often each pair has led to each of the K states that `successors` lists.
@@ -35,11 +39,24 @@ class Counts(NamedTuple):
     visits: Array
     arrivals: Array
 
+    @property
+    def per_step(self) -> bool:
+        return self.visits.ndim > self.arrivals.ndim
+
     def dense(self) -> Array:
-        """One run's `[S, A, S']` table."""
-        S, A, _ = self.transitions.shape
-        places = jnp.arange(S * A, dtype=jnp.int32).reshape(S, A, 1) * S + self.successors
-        return tally(jnp.zeros((S, A, S), self.transitions.dtype), places, self.transitions)
+        """One run's `[(H,) S, A, S']` table."""
+        return self._summed_onto(self.visits.shape)
+
+    def pooled(self) -> "Counts":
+        """One run's counts per step, summed over the steps. They list all states, in order."""
+        table = self._summed_onto(self.visits.shape[1:])
+        listed = jnp.broadcast_to(jnp.arange(len(table), dtype=jnp.int16), table.shape)
+        return Counts(table, listed, self.visits.sum(0, dtype=jnp.int32), self.arrivals)
+
+    def _summed_onto(self, pairs: tuple[int, ...]) -> Array:
+        S = pairs[-2]
+        places = jnp.arange(math.prod(pairs), dtype=jnp.int32).reshape(*pairs, 1) * S + self.successors
+        return tally(jnp.zeros((*pairs, S), self.transitions.dtype), places, self.transitions)
 
 
 # A sweep fills these up with zeros to the largest K among its points.
@@ -59,9 +76,13 @@ def row_width(pairs: int, successors: Array | None) -> int:
 class Tally(NamedTuple):
     """Counts as the hot loops keep them, in the order of some `[K, A or 1, S]` successors, or of all states."""
 
-    table: Array  # [K, A * S and more]
-    visits: Array  # [A, S]
+    table: Array  # [(H,) K, A * S and more]
+    visits: Array  # [(H,) A, S]
     arrivals: Array  # [H, S]
+
+    @property
+    def per_step(self) -> bool:
+        return self.visits.ndim > self.arrivals.ndim
 
     @staticmethod
     @jax.jit
@@ -78,7 +99,7 @@ class Tally(NamedTuple):
     def counts(self, successors: Array | None) -> Counts:
         """The way back from `of`."""
         transitions = self.weights().swapaxes(-1, -3)
-        listed = jnp.arange(transitions.shape[-1]) if successors is None else successors.T
+        listed = jnp.arange(transitions.shape[-1]) if successors is None else successors.swapaxes(-1, -3)
         listed = jnp.broadcast_to(listed.astype(jnp.int16), transitions.shape)
         return Counts(transitions, listed, self.visits.mT, self.arrivals)
 
@@ -87,17 +108,21 @@ class Tally(NamedTuple):
         """With an episode counted."""
         H, S = self.arrivals.shape
         amount = jnp.asarray(times, jnp.int32)
+        steps, entries = jnp.arange(H, dtype=jnp.int32), episode.entries
+        pairs = lax.rem(entries, jnp.int32(self.table.shape[-1]))
+        if self.per_step:
+            entries, pairs = steps * (self.table.size // H) + entries, steps * (self.visits.size // H) + pairs
         return Tally(
-            tally(self.table, episode.entries, amount),
-            tally(self.visits, lax.rem(episode.entries, jnp.int32(self.table.shape[1])), amount),
-            tally(self.arrivals, jnp.arange(H, dtype=jnp.int32) * S + episode.states[1:], amount),
+            tally(self.table, entries, amount),
+            tally(self.visits, pairs, amount),
+            tally(self.arrivals, steps * S + episode.states[1:], amount),
         )
 
 
 class Episode(NamedTuple):
     states: Array  # [H + 1]
     actions: Array  # [H]
-    entries: Array  # [H] flat indices into `Tally.table`.
+    entries: Array  # [H] flat indices into `Tally.table`, or into its part for the step.
 
 
 def as_rows(weights: Array, successors: Array | None) -> Array:
@@ -111,14 +136,14 @@ class Seen(NamedTuple):
     """One run's counts with the successors that they list, whichever MDP or sweep they come from."""
 
     tally: Tally
-    successors: Array | None  # [K, A, S]
+    successors: Array | None  # [(H,) K, A, S]
 
     @staticmethod
     def of(counts: Counts, in_order: bool) -> "Seen":
         """`in_order` says that the counts are known to list all states, in order."""
-        S, _, K = counts.transitions.shape
+        S, _, K = counts.transitions.shape[-3:]
         if K <= S // SPARSE_FROM:
-            successors = counts.successors.T.astype(jnp.int32)
+            successors = counts.successors.swapaxes(-1, -3).astype(jnp.int32)
             return Seen(Tally.of(counts, successors), successors)
         return Seen(Tally.of(counts if in_order else counts._replace(transitions=counts.dense()), None), None)
 
@@ -131,23 +156,27 @@ class Seen(NamedTuple):
     def add(self, states: Array, actions: Array, played: Array) -> "Seen":
         """With a logged episode counted, if it was played."""
         states, actions = jnp.maximum(states, 0), jnp.maximum(actions, 0)
-        pairs, slots = actions * self.tally.visits.shape[1] + states[:-1], states[1:]
+        pairs, slots = actions * self.tally.visits.shape[-1] + states[:-1], states[1:]
         if self.successors is not None:
-            slots = first_true(slots == rows(self.successors.reshape(len(self.successors), -1).T, pairs).T)
-        episode = Episode(states, actions, slots * self.tally.table.shape[1] + pairs)
+            K, A, S = self.successors.shape[-3:]
+            row = jnp.arange(len(pairs)) * (A * S) + pairs if self.tally.per_step else pairs
+            slots = first_true(slots == rows(jnp.moveaxis(self.successors, -3, -1).reshape(-1, K), row).T)
+        episode = Episode(states, actions, slots * self.tally.table.shape[-1] + pairs)
         return self._replace(tally=self.tally.add(episode, played))
-
-    def estimate(self, dtype: Any) -> "Estimate":
-        return Estimate.of(self.tally, self.successors, dtype)
 
 
 class Estimate(NamedTuple):
-    """The estimated kernel. Tables over pairs are `[A, S]`."""
+    """The estimated kernel, and what a learner is told beside it.
+
+    Tables over pairs are `[A, S]`. With counts per step they have a first axis H, and `expect` is for `at(step)`.
+    """
 
     counts: Kernel
     visits: Array  # Integers.
     arrivals: Array  # [H, S]
     share: Array  # 1 / visits. Scaling after the product means that the probabilities are never formed.
+    available: Array | None = None  # [A, S]
+    discount: Discount | None = None
 
     @staticmethod
     @partial(jax.jit, static_argnames="dtype")
@@ -163,6 +192,22 @@ class Estimate(NamedTuple):
     @property
     def horizon(self) -> int:
         return len(self.arrivals)
+
+    @property
+    def ceiling(self) -> Any:
+        """The most that rewards on [0, 1] can be worth: H, or with a discount less."""
+        return float(self.horizon) if self.discount is None else self.discount.sums[0]
+
+    @property
+    def per_step(self) -> bool:
+        return self.counts.per_step
+
+    def at(self, step: Any) -> "Estimate":
+        """The estimate of one step's kernel."""
+        if not self.per_step:
+            return self
+        visits, share = (entry(table, jnp.int32(step)) for table in (self.visits, self.share))
+        return self._replace(counts=self.counts.at(step), visits=visits, share=share)
 
     @property
     def tried(self) -> Array:

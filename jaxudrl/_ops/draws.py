@@ -113,10 +113,13 @@ def drawing(probabilities: Array, draws: int) -> Callable[[Array, Array], Array]
 
 def move_thresholds(kernel: Kernel) -> Array:
     """A kernel's rows for `move`. A draw does not depend on whether the kernel is stored sparsely."""
-    return exact_thresholds(kernel.weights.transpose(1, 2, 0))
+    return exact_thresholds(jnp.moveaxis(kernel.weights, -3, -1))
 
 
-def move(kernel: Kernel, table: Array, state: Array, action: Array, uniform: Array) -> tuple[Array, Array]:
+def move(
+    kernel: Kernel, table: Array, state: Array, action: Array, uniform: Array, step: Array | int = 0
+) -> tuple[Array, Array]:
     """Draw one transition: the kernel's slot, and the next state."""
-    slot = draw(table, action * kernel.n_states + state, uniform)
-    return slot, kernel.next_state(slot, action, state)
+    block = step * kernel.n_actions + action if kernel.per_step else action
+    slot = draw(table, block * kernel.n_states + state, uniform)
+    return slot, kernel.next_state(slot, action, state, step)

@@ -8,10 +8,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxudrl import _checks as checks
 from jaxudrl._ops import exact
 from jaxudrl._ops.arrays import for_each, lookup, tally, total
-from jaxudrl._ops.counts import SPARSE_FROM, Counts, Episode, Estimate, Tally, as_rows, row_width
-from jaxudrl._ops.draws import draw, exact_thresholds, move, move_thresholds
+from jaxudrl._ops.counts import SPARSE_FROM, Counts, Episode, Estimate, Seen, Tally, as_rows, row_width
+from jaxudrl._ops.discounts import Discount
+from jaxudrl._ops.draws import draw, drawing, exact_thresholds, move, move_thresholds
+from jaxudrl._ops.greedy import first_actions
 from jaxudrl._ops.kernel import Kernel
 from jaxudrl._ops.keys import uniform
 from jaxudrl._ops.multinomial import multinomial
@@ -29,24 +32,38 @@ class World(NamedTuple):
     by_row: Array | None  # The kernel's.
     moves: Array  # Thresholds of the next state,
     first_states: Array  # and of the first.
+    available: Array | None  # [A, S]
+    discount: Discount | None
 
     @staticmethod
-    def of(transition: Array, initial: Array) -> "World":
+    def of(
+        transition: Array, initial: Array, available: Array | None = None, discount: Discount | None = None
+    ) -> "World":
         kernel = Kernel.of(transition, one_in=SPARSE_FROM)
-        return World(kernel, initial, *_prepared(kernel, initial))
+        by_row, moves, first_states = _prepared(kernel, initial)
+        return World(kernel, initial, by_row, moves, first_states, available, discount)
 
-    @partial(jax.jit, static_argnames="horizon")
-    def no_counts(self, horizon: int) -> Counts:
-        """The counts before the first episode."""
-        K, A, S = self.kernel.weights.shape
-        tables = (jnp.zeros(shape, jnp.int32) for shape in [(K, A * S), (A, S), (horizon, S)])
+    @partial(jax.jit, static_argnames=("horizon", "per_step"))
+    def no_counts(self, horizon: int, per_step: bool = False) -> Counts:
+        """The counts before the first episode. They are per step if that is asked for, or if the kernel is."""
+        K, A, S = self.kernel.weights.shape[-3:]
+        steps = (horizon,) if per_step or self.kernel.per_step else ()
+        checks.size("The counts", (*steps, S, A, K))
+        tables = (jnp.zeros(shape, jnp.int32) for shape in [(*steps, K, A * S), (*steps, A, S), (horizon, S)])
         return Tally(*tables).counts(self.kernel.successors)
 
-    def estimate(self, counts: Counts | Tally) -> Estimate:
-        """The kernel that counts from this world suggest."""
-        successors = self.kernel.successors
-        tally = counts if isinstance(counts, Tally) else Tally.of(counts, successors)
-        return Estimate.of(tally, successors, self.initial.dtype)
+    def estimate(self, counts: Counts | Tally | Seen) -> Estimate:
+        """The kernel that counts from this world suggest, or those `Seen` anywhere."""
+        if not isinstance(counts, Tally | Seen):
+            counts = Tally.of(counts, self.kernel.successors)
+        tally, successors = counts if isinstance(counts, Seen) else (counts, self.kernel.successors)
+        found = Estimate.of(tally, successors, self.initial.dtype)
+        return found._replace(available=self.available, discount=self.discount)
+
+    def first_actions(self, key: Array | None, horizon: int) -> Array:
+        """`[H, S]`: each state's first available action, or with a key a random one."""
+        shape = horizon, self.kernel.n_states
+        return first_actions(key, shape, self.kernel.n_actions, self.initial.dtype, self.available)
 
     def working(self, step: Callable[[Array, Any], Any], *q_tables: str) -> WorkingStep:
         """The step on a user's state, from one whose `counts` are a `Tally` and whose `q_tables` are `[H, A, S]`."""
@@ -56,52 +73,71 @@ class World(NamedTuple):
             return state._replace(counts=counts, **swapped)
 
         def enter(state: Any) -> Any:
-            if state.counts.transitions.shape[-3:] != self.kernel.weights.shape[::-1]:
+            fits = state.counts.transitions.shape[-3:] == self.kernel.weights.shape[:-4:-1]
+            if not fits or (self.kernel.per_step and not state.counts.per_step):
                 raise ValueError("This state's counts are not of this algorithm's MDP. Start from its own init.")
             return converted(state, Tally.of(state.counts, self.kernel.successors))
 
         return WorkingStep(enter, step, lambda state: converted(state, state.counts.counts(self.kernel.successors)))
 
     @jax.jit
-    def play(self, key: Array, actions: Array) -> Episode:
-        """One episode of the `[H, S]` actions."""
-        _, A, S = self.kernel.weights.shape
+    def play(self, key: Array, policy: Array) -> Episode:
+        """One episode of `[H, S]` actions or `[H, S, A]` probabilities. Its moves take the same draws with both."""
+        H, (A, S), mixed = len(policy), self.kernel.weights.shape[-2:], policy.ndim == 3
         width = row_width(A * S, self.kernel.successors)
-        noise = uniform(key, (len(actions) + 1,), self.initial.dtype)
+        noise = uniform(key, (2 * H + 1 if mixed else H + 1,), self.initial.dtype)
+        choose = drawing(policy, H) if mixed else lambda row, _: lookup(policy, row)
 
-        def act(state: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
-            offset, for_move = inputs
-            action = lookup(actions, offset + state)
-            slot, after = move(self.kernel, self.moves, state, action, for_move)
+        def act(state: Array, inputs: tuple[Array, Array, Any, Any]) -> tuple[Array, Array]:
+            offset, for_move, for_action, step = inputs
+            action = choose(offset + state, for_action)
+            slot, after = move(self.kernel, self.moves, state, action, for_move, step)
             return after, slot * width + action * S + state
 
-        offsets = jnp.arange(len(actions), dtype=jnp.int32) * S
-        last, entries = lax.scan(act, draw(self.first_states, 0, noise[0]), (offsets, noise[1:]))
+        offsets = jnp.arange(H, dtype=jnp.int32) * S
+        inputs = offsets, noise[1 : H + 1], noise[H + 1 :] if mixed else None, self.kernel.steps()
+        last, entries = lax.scan(act, draw(self.first_states, 0, noise[0]), inputs)
         pairs = lax.rem(entries, jnp.int32(width))
         return Episode(jnp.append(lax.rem(pairs, jnp.int32(S)), last), lax.div(pairs, jnp.int32(S)), entries)
 
     def draw_from_every_pair(self, key: Array, counts: Tally, draws: int) -> Tally:
-        """The counts with so many more next states for each pair."""
-        drawn = as_rows(outcome_counts(key, self.kernel.weights, draws), self.kernel.successors)
-        return counts._replace(table=counts.table + drawn, visits=counts.visits + draws)
+        """The counts with so many more next states for each available pair, at each step if they are per step."""
+        weights = self.kernel.weights
+        by_slot = jnp.moveaxis(jnp.broadcast_to(weights, (*counts.visits.shape[:-2], *weights.shape[-3:])), -3, 0)
+        drawn, visits = jnp.moveaxis(outcome_counts(key, by_slot, draws), 0, -3), jnp.int32(draws)
+        if self.available is not None:
+            drawn, visits = drawn * self.available, visits * self.available
+        table = counts.table + as_rows(drawn, self.kernel.successors)
+        return counts._replace(table=table, visits=counts.visits + visits)
 
     def distance(self, estimate: Estimate) -> Array:
-        """The L1 distance between each pair's estimated and true row."""
-        visits = jnp.maximum(estimate.visits, 1).astype(estimate.dtype)
-        return total(abs(estimate.counts.weights.astype(estimate.dtype) / visits - self.kernel.weights))
+        """The L1 distance between estimated and true rows, averaged over the available pairs."""
+        visits = jnp.maximum(estimate.visits, 1).astype(estimate.dtype)[..., None, :, :]
+        by_pair = total(abs(estimate.counts.weights.astype(estimate.dtype) / visits - self.kernel.weights), -3)
+        return by_pair.mean(where=self.available)
 
     @partial(jax.jit, static_argnames="horizon")
     def gaps(self, reward: Array | UnitReward, horizon: int) -> Array:
-        """`V* - Q*` as `[(R,) H, A, S]` in the user's units, of `[(R,) 1 or H, A, S]` rewards or of a mapped one."""
-        if isinstance(reward, UnitReward):
-            return reward.gaps(self.kernel, horizon)
-        if reward.ndim > 3:
-            return for_each(lambda one: self.gaps(one, horizon), reward)
-        return exact.optimal(self.kernel, reward, horizon).gaps
+        """`V* - Q*` as `[(R,) H, A, S]` in the user's units, of `[(R,) 1 or H, A, S]` rewards or of a mapped one.
 
-    def error(self, gaps: Array, actions: Array) -> Array:
-        """`V* - V` of `[H, S]` actions at the initial distribution: the expected sum of the gaps along the way."""
-        return exact.shortfall(self.kernel, self.by_row, self.initial, gaps, actions)
+        Each is discounted to the first step, so a policy's error is their plain sum along the way.
+        """
+        if isinstance(reward, UnitReward):
+            gaps = reward.gaps(self.kernel, horizon, self.discount)
+        elif reward.ndim > 3:
+            return for_each(lambda one: self.gaps(one, horizon), reward)
+        else:
+            gaps = exact.optimal(self.kernel, reward, horizon, self.discount).gaps
+        return gaps if self.discount is None else self.discount.weights[:, None, None] * gaps
+
+    def error(self, gaps: Array, policy: Array) -> Array:
+        """`V* - V` of a policy as in `play`, at the initial distribution: the mean of `gaps_along` its episodes."""
+        return exact.shortfall(self.kernel, self.by_row, self.initial, gaps, policy.mT if policy.ndim == 3 else policy)
+
+    def gaps_along(self, gaps: Array, episode: Episode) -> Array:
+        """The sum of the gaps of the actions that an episode took."""
+        H, A, S = gaps.shape
+        return lookup(gaps, (jnp.arange(H, dtype=jnp.int32) * A + episode.actions) * S + episode.states[:-1]).sum()
 
 
 @jax.jit

@@ -16,6 +16,7 @@ from jaxudrl import _checks as checks
 from jaxudrl._ops import bellman, wide
 from jaxudrl._ops.arrays import entry, inner, keep_positive, largest, rows, stored
 from jaxudrl._ops.bellman import at_step
+from jaxudrl._ops.discounts import Discount, discounted
 from jaxudrl._ops.kernel import Kernel
 from jaxudrl._ops.wide import Wide
 
@@ -74,9 +75,16 @@ def weighted_sum(kernel: Kernel, values: Wide) -> Wide:
     return wide.inner(kernel.weights, reached)
 
 
-def _expectation(kernel: Kernel) -> Callable[[Wide], Wide]:
-    row_sums = wide.total(lax.stop_gradient(kernel.weights))
-    return lambda values: stored(weighted_sum(kernel, values) / row_sums)
+def _row_sums(kernel: Kernel) -> Wide:
+    """`[1 or H, A, S]`."""
+    sums = wide.total(jnp.moveaxis(lax.stop_gradient(kernel.weights), -3, 0))
+    return sums if kernel.per_step else sums.map(lambda x: x[None])
+
+
+def _expectation(kernel: Kernel, discount: Discount | None) -> Callable[[Wide, Array], Wide]:
+    """What the next values are worth after each pair, at a step."""
+    sums = _row_sums(kernel)
+    return lambda values, step: stored(weighted_sum(kernel.at(step), discounted(discount, values)) / _at(sums, step))
 
 
 def _at(table: Wide, step: Array) -> Wide:
@@ -89,32 +97,51 @@ class Optimum(NamedTuple):
 
 
 @partial(jax.jit, static_argnames="horizon")
-def optimal(kernel: Kernel, reward: Array | Wide, horizon: int) -> Optimum:
-    """Backward induction. A constant per step changes no gap, so the recursion leaves out the `common_part`."""
+def optimal(
+    kernel: Kernel, reward: Array | Wide, horizon: int, discount: Discount | None = None, allowed: Array | None = None
+) -> Optimum:
+    """Backward induction. A constant per step changes no gap, so the recursion leaves out the `common_part`.
+
+    Actions outside `allowed` `[1 or H, A, S]` get a Q of -inf and an infinite gap.
+    """
     common, spacing = common_part(wide.rounded(reward)), Spacing.of(wide.rounded(reward)).harmonic
-    rest, expect = Wide.of(reward) - common[:, None, None], _expectation(kernel)
+    rest, expect = Wide.of(reward) - common[:, None, None], _expectation(kernel, discount)
 
     def back(after: tuple[Wide, Array, Wide], step: Array) -> tuple[tuple[Wide, Array, Wide], Optimum]:
         values, size, left_out = after
-        q, left_out = stored(expect(values) + _at(rest, step)), left_out + at_step(common, step)
+        q = stored(expect(values, step) + _at(rest, step))
+        q = q if allowed is None else wide.only(at_step(allowed, step), q)
+        left_out = discounted(discount, left_out) + at_step(common, step)
         values, gaps = wide.best_and_gaps(q)
         # Rewards of both signs cancel, so the values themselves would understate the rounding.
-        sizes = lax.stop_gradient(abs(at_step(rest.high, step)) + kernel.expect(size))
+        sizes = lax.stop_gradient(abs(at_step(rest.high, step)) + kernel.at(step).expect(discounted(discount, size)))
         size = largest(jnp.where(gaps == 0, sizes, 0))
-        gaps = without_rounding(gaps, jnp.maximum(sizes, size), spacing, len(kernel.weights))
+        gaps = without_rounding(gaps, jnp.maximum(sizes, size), spacing, kernel.n_slots)
         return (values, size, left_out), Optimum((q + left_out).high, gaps)
 
     zeros = jnp.zeros(kernel.n_states, common.dtype)
     return lax.scan(back, (Wide.of(zeros), zeros, Wide.of(zeros[0])), jnp.arange(horizon), reverse=True)[1]
 
 
+@jax.jit
+def soonest(kernel: Kernel, reward: Array, gaps: Array, discount: Discount | None) -> Array:
+    """Among the actions without a gap, the `[H, S]` that a slightly stronger discount would prefer.
+
+    They maximise the sum of the rewards, each times the number of steps left.
+    """
+    steps_left = jnp.arange(len(gaps), 0, -1, dtype=jnp.int32)[:, None, None]
+    weighted = (Wide.of(reward) - common_part(reward)[:, None, None]) * steps_left
+    return optimal(kernel, weighted, len(gaps), discount, gaps == 0).gaps.argmin(1)
+
+
 @partial(jax.jit, static_argnames="horizon")
-def quick_gaps(kernel: Kernel, reward: Array, horizon: int) -> Array:
+def quick_gaps(kernel: Kernel, reward: Array, horizon: int, discount: Discount | None = None) -> Array:
     """The gaps of `optimal` in ordinary floats, for rewards on [0, 1] that need no more."""
 
     def back(values: Array, step: Array) -> tuple[Array, Array]:
+        values = discounted(discount, values)
         least = values.min()  # Left out, so that rounding does not grow with the steps.
-        q = stored(at_step(reward, step) + kernel.expect(values - least))
+        q = stored(at_step(reward, step) + kernel.at(step).expect(values - least))
         values = stored(largest(q))
         gaps = values - q
         return values, jnp.where(gaps <= 8 * jnp.finfo(q.dtype).eps * (values + least), 0, gaps)
@@ -131,12 +158,12 @@ def arm_gaps(outcomes: Array, paid: Array) -> Array:
 
 
 @jax.jit
-def evaluate(kernel: Kernel, reward: Array, policy: Array) -> tuple[Array, Array]:
+def evaluate(kernel: Kernel, reward: Array, policy: Array, discount: Discount | None = None) -> tuple[Array, Array]:
     """V `[H, S]` and Q `[H, A, S]` of `[H, A, S]` probabilities."""
-    expect = _expectation(kernel)
+    expect = _expectation(kernel, discount)
 
     def back(values: Wide, step: Array) -> tuple[Wide, tuple[Array, Array]]:
-        q = stored(expect(values) + at_step(reward, step))
+        q = stored(expect(values, step) + at_step(reward, step))
         values = wide.mean(entry(policy, step), q)
         return values, (values.high, q.high)
 
@@ -148,25 +175,30 @@ def evaluate(kernel: Kernel, reward: Array, policy: Array) -> tuple[Array, Array
 def occupancy(kernel: Kernel, initial: Array, policy: Array) -> Array:
     """The probability `[H, S]` of each state under `[H, A, S]` probabilities."""
 
-    def advance(mass: Array, rule: Array) -> tuple[Array, Array]:
+    def advance(mass: Array, inputs: tuple[Array, Any]) -> tuple[Array, Array]:
+        rule, step = inputs
         # Rounded rows would gain or lose a little at every step.
         mass = keep_positive(mass / lax.stop_gradient(mass.sum()))
-        return kernel.push(rule * mass), mass
+        return kernel.at(step).push(rule * mass), mass
 
-    return lax.scan(advance, initial, policy)[1]
+    return lax.scan(advance, initial, (policy, kernel.steps()))[1]
 
 
 @jax.jit
-def shortfall(kernel: Kernel, by_row: Array | None, initial: Array, gaps: Array, actions: Array) -> Array:
-    """`bellman.shortfall` for any horizon."""
+def shortfall(kernel: Kernel, by_row: Array | None, initial: Array, gaps: Array, policy: Array) -> Array:
+    """`bellman.shortfall` for any horizon, of `[H, S]` actions or `[H, A, S]` probabilities."""
     if len(gaps) <= _LONG_HORIZON:
-        return bellman.shortfall(kernel, by_row, initial, gaps, actions)
-    missing = (-wide.total(lax.stop_gradient(kernel.weights)) + 1).high  # From each row's sum.
+        if policy.ndim == 3:
+            return bellman.mixed_shortfall(kernel, initial, gaps, policy)
+        return bellman.shortfall(kernel, by_row, initial, gaps, policy)
+    missing = (-_row_sums(kernel) + 1).high  # From each row's sum.
 
     # What would round the same way at every step is kept apart. The rest averages out.
     def back(loss: Wide, step: Array) -> tuple[Wide, None]:
-        ahead, rule = stored(kernel.expect(loss.high)), entry(actions, step)
-        rest = stored(entry(gaps, step) + (kernel.expect(loss.low) + missing * ahead))
+        ahead, rule = stored(kernel.at(step).expect(loss.high)), entry(policy, step)
+        rest = stored(entry(gaps, step) + (kernel.at(step).expect(loss.low) + at_step(missing, step) * ahead))
+        if policy.ndim == 3:
+            return stored(wide.mean(rule, Wide.of(ahead) + rest)), None
         return stored(Wide.of(bellman.pick(ahead, rule)) + bellman.pick(rest, rule)), None
 
     loss, _ = lax.scan(back, Wide.of(jnp.zeros_like(initial)), jnp.arange(len(gaps)), reverse=True)

@@ -9,17 +9,18 @@ from jax import Array, lax
 from jaxudrl._backends.cpu.forms import SHORT_AXIS
 from jaxudrl._ops.arrays import largest, stored, total
 from jaxudrl._ops.keys import uniform
-from jaxudrl._ops.wide import Number, Wide, best_and_gaps, rounded
+from jaxudrl._ops.wide import Number, Wide, best_and_gaps, only, rounded
 from jaxudrl._tracing.target import on
 
 
 @jax.jit
-def greedy(q: Number, noise: Array | None) -> tuple[Any, Array]:
+def greedy(q: Number, noise: Array | None, available: Array | None = None) -> tuple[Any, Array]:
     """Each state's best value and action, from `[A, S]` values. Those that differ only by rounding are tied.
 
-    Ties go to the first action, or to the one that `[S]` uniform `noise` selects.
+    Ties go to the first action, or to the one that `[S]` uniform `noise` selects. Only actions that are
+    `available` `[A, S]` count.
     """
-    eps = float(jnp.finfo(rounded(q).dtype).eps)
+    q, eps = only(available, q), float(jnp.finfo(rounded(q).dtype).eps)
     best: Any
     if isinstance(q, Wide):
         best, gaps = best_and_gaps(q)
@@ -27,14 +28,23 @@ def greedy(q: Number, noise: Array | None) -> tuple[Any, Array]:
     else:
         best = stored(largest(q))
         tied = q >= best - 4 * eps * abs(best)
+    return best, _one_of(tied, noise)
+
+
+def _one_of(tied: Array, noise: Array | None) -> Array:
     if noise is not None:
         rank = jnp.cumsum(tied, 0, dtype=jnp.int32)
         tied &= rank > (noise * total(tied.astype(noise.dtype))).astype(jnp.int32)
-    return best, first_true(tied)
+    return first_true(tied)
 
 
-def first_actions(key: Array | None, shape: tuple[int, ...], actions: int, dtype: Any) -> Array:
-    """What `greedy` gives when all actions are tied: the first, or with a key a random one."""
+def first_actions(
+    key: Array | None, shape: tuple[int, ...], actions: int, dtype: Any, available: Array | None = None
+) -> Array:
+    """What `greedy` gives when all actions are tied, as `[..., S]`: the first, or with a key a random one."""
+    if available is not None:
+        tied = lax.expand_dims(available, range(1, len(shape)))
+        return jnp.broadcast_to(_one_of(tied, None if key is None else uniform(key, shape, dtype)), shape)
     return jnp.zeros(shape, jnp.int32) if key is None else (uniform(key, shape, dtype) * actions).astype(jnp.int32)
 
 

@@ -12,10 +12,11 @@ from jax.tree_util import Partial
 from jaxudrl._ops.arrays import stored_flat
 from jaxudrl._ops.bellman import at_step, put_step
 from jaxudrl._ops.counts import Estimate
+from jaxudrl._ops.discounts import discounted
 from jaxudrl._ops.greedy import greedy
 from jaxudrl._ops.keys import uniform
 from jaxudrl._ops.rewards import UnitReward
-from jaxudrl._ops.wide import Number, Wide, rounded
+from jaxudrl._ops.wide import Number, Wide, only, rounded
 from jaxudrl._tracing import programs
 
 
@@ -28,7 +29,7 @@ class Step(NamedTuple):
 
     h: Array  # From 0.
     reward: Any  # [A, S]
-    next_values: Any  # [S]
+    next_values: Any  # [S], already discounted.
     ceiling: Any  # One number, or [A, S].
     left_out: Any  # Of `next_values`.
 
@@ -61,6 +62,8 @@ def induction(
 ) -> Greedy:
     """From the last step to the first: `Q_h = rule(estimate, step)`, `V_h = max_a Q_h`, and the greedy actions.
 
+    The rule gets the estimate of its own step. An action that is not available has a Q of -inf.
+
     Args:
         rule: gives the `[A, S]` Q of a step.
         estimate: the estimated kernel.
@@ -88,17 +91,22 @@ def _induction(
 ) -> Greedy:
     (H, S), dtype = estimate.arrivals.shape, estimate.dtype
     noise = None if tie_key is None else uniform(tie_key, (H, S), dtype)
-    has_table = np.ndim(rounded(ceiling)) > 0
+    discount, has_table = estimate.discount, np.ndim(rounded(ceiling)) > 0
 
     def in_one_precision(rewards: Number | None, baseline: Wide | None) -> Greedy:
-        def left_out(h: Any) -> Wide | None:
-            return None if baseline is None else baseline * (H - h)
+        def left_out(h: Any) -> Any:
+            if baseline is None:
+                return None
+            return baseline * (H - h if discount is None else at_step(discount.sums, h))
 
         def back(h: Any, actions: Array, values: Any, table: Any) -> Greedy:
             cap, paid = _at(table, h) if has_table else ceiling, 0.0 if rewards is None else _at(rewards, h)
             shift = left_out(h)
-            q = rule(estimate, Step(h, paid, values, cap if shift is None else -shift + cap, left_out(h + 1)))
-            q = jax.tree.map(stored_flat, q)
+            if not isinstance(values, np.ndarray):
+                values = discounted(discount, values)
+            later = None if shift is None else discounted(discount, left_out(h + 1))
+            q = rule(estimate.at(h), Step(h, paid, values, cap if shift is None else -shift + cap, later))
+            q = jax.tree.map(stored_flat, only(estimate.available, q))
             values, chosen = greedy(q, None if noise is None else at_step(noise, h))
             if has_table:
                 table = jax.tree.map(lambda x, new: put_step(x, new, h), table, q if shift is None else q + shift)
@@ -112,7 +120,7 @@ def _induction(
         )
         steps = jnp.arange(H - 1, dtype=jnp.int32)
         actions, values, table = lax.scan(lambda after, h: (back(h, *after), None), last, steps, reverse=True)[0]
-        values = values if baseline is None else rounded(baseline * H + values)
+        values = values if baseline is None else rounded(left_out(0) + values)
         return Greedy(actions, values, Wide.of(table) if isinstance(ceiling, Wide) else table)
 
     return in_one_precision(None, None) if reward is None else reward.in_its_precision(in_one_precision)

@@ -16,6 +16,7 @@ from jax import Array, lax
 from jaxudrl import _checks as checks
 from jaxudrl._ops import exact, wide
 from jaxudrl._ops.arrays import einsum, inner
+from jaxudrl._ops.discounts import Discount
 from jaxudrl._ops.greedy import greedy
 from jaxudrl._ops.kernel import Kernel
 from jaxudrl._ops.wide import Number, Wide
@@ -86,13 +87,13 @@ class UnitReward(NamedTuple):
         is_fine = None if self.is_fine is None else self.is_fine[0]
         return UnitReward(self.low[0], self.span.map(lambda x: x[0]), narrow, fine, baseline, is_fine)
 
-    def gaps(self, kernel: Kernel, horizon: int) -> Array:
+    def gaps(self, kernel: Kernel, horizon: int, discount: Discount | None) -> Array:
         """`V* - Q*` in the user's units, for a reward that changes with every episode."""
 
         def on_unit_range(table: Number, _: Any) -> Array:
             if isinstance(table, Wide):
-                return exact.optimal(kernel, table * self.span, horizon).gaps
-            return self.span.high * exact.quick_gaps(kernel, table, horizon)
+                return exact.optimal(kernel, table * self.span, horizon, discount).gaps
+            return self.span.high * exact.quick_gaps(kernel, table, horizon, discount)
 
         return self.in_its_precision(on_unit_range)
 
@@ -106,9 +107,10 @@ class UnitReward(NamedTuple):
 
         return self.in_its_precision(pick)
 
-    def user_value(self, initial: Array, q: Number) -> Array:
+    def user_value(self, initial: Array, q: Number, discount: Discount | None = None) -> Array:
         """The value at the initial distribution of an `[H, S, A]` Q, in the user's units."""
-        horizon, q = len(wide.rounded(q)), jax.tree.map(lambda x: x[0].T, q)
+        horizon = len(wide.rounded(q)) if discount is None else discount.sums[0]
+        q = jax.tree.map(lambda x: x[0].T, q)
         if not isinstance(q, Wide):
             return horizon * self.low + self.span.high * (initial * q.max(0)).sum()
         return (wide.mean(initial, wide.best_and_gaps(q)[0]) * self.span + Wide.of(self.low) * horizon).high

@@ -74,6 +74,17 @@ def minimum(a: Number, b: Any) -> Number:
     return Wide(jnp.minimum(a.high, b.high), jnp.where(first, a.low, b.low))
 
 
+def only(allowed: Array | None, x: Any) -> Any:
+    """Ordinary or wide numbers, with -inf for those that are not allowed. None allows all."""
+    if allowed is None:
+        return x
+    return (
+        Wide(only(allowed, x.high), jnp.where(allowed, x.low, 0))
+        if isinstance(x, Wide)
+        else jnp.where(allowed, x, -jnp.inf)
+    )
+
+
 @jax.jit
 def best_and_gaps(x: Wide) -> tuple[Wide, Array]:
     """The maximum over the first axis, and how far each entry is below it."""

@@ -1,7 +1,8 @@
 """The backward passes behind every exploration and planning method.
 
 They work on a learner's estimate Phat of the kernel, and on rewards in [0, 1]. `induction` runs a
-rule for Q from the last step to the first, with `V_h = max_a Q_h`. Tables over pairs are `[A, S]`.
+rule for Q from the last step to the first, with `V_h = max_a Q_h` over the available actions.
+It discounts the next values, and the caps count each step with its discount. Tables over pairs are `[A, S]`.
 """
 
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from jax.tree_util import Partial
 from jaxudrl import _checks as checks
 from jaxudrl._ops.bellman import at_step
 from jaxudrl._ops.counts import Estimate
+from jaxudrl._ops.discounts import steps_left
 from jaxudrl._ops.induction import Greedy, Step, induction, once_if_possible
 from jaxudrl._ops.rewards import UnitReward
 from jaxudrl._ops.wide import minimum
@@ -41,7 +43,7 @@ def optimistic(
     `final` and `tie_key` are those of `induction`.
     """
     rule = Partial(_optimistic_q, _bonus_by_step(bonus, estimate, if_untried=jnp.inf), growth)
-    ceiling = float(estimate.horizon) if ceiling is None else ceiling
+    ceiling = estimate.ceiling if ceiling is None else ceiling
     return induction(rule, estimate, reward, ceiling=ceiling, final=final, tie_key=tie_key)
 
 
@@ -55,20 +57,21 @@ def rf_ucrl_bound(bonus: Bonus, estimate: Estimate, tie_key: Array | None) -> Gr
 
     With m steps left, this one included, `Q_h = (m / H) bonus + Phat V_{h+1}` and `V_h = min(2 m, max_a Q_h)`.
     """
-    rule, steps_left = Partial(_rf_ucrl_q, _bonus_by_step(bonus, estimate)), np.arange(estimate.horizon, 0, -1)
-    return induction(rule, estimate, value_caps=2 * steps_left, tie_key=tie_key)
+    left = steps_left(estimate.discount, estimate.horizon, estimate.dtype)[:-1]
+    rule = Partial(_rf_ucrl_q, _bonus_by_step(bonus, estimate))
+    return induction(rule, estimate, value_caps=2 * left, tie_key=tie_key)
 
 
 def _rf_ucrl_q(bonus: BonusByStep, estimate: Estimate, step: Step) -> Array:
-    H = estimate.horizon
-    steps_left = jnp.asarray(H - step.h, estimate.dtype)
-    return steps_left / H * bonus(step) + _expect_or_uniform(estimate, step.next_values)
+    H, discount = estimate.horizon, estimate.discount
+    left = jnp.asarray(H - step.h, estimate.dtype) if discount is None else at_step(discount.sums, step.h)
+    return left / H * bonus(step) + _expect_or_uniform(estimate, step.next_values)
 
 
 def rf_express_bound(bonus: Bonus, estimate: Estimate, tie_key: Array | None) -> Greedy:
     """RF-Express's W: `Q_h = bonus + (1 + 1 / H) Phat V_{h+1}` and `V_h = min(H, max_a Q_h)`."""
     rule, H = Partial(_rf_express_q, _bonus_by_step(bonus, estimate)), estimate.horizon
-    return induction(rule, estimate, value_caps=np.full(H, H), tie_key=tie_key)
+    return induction(rule, estimate, value_caps=estimate.ceiling * np.ones(H, estimate.dtype), tie_key=tie_key)
 
 
 def _rf_express_q(bonus: BonusByStep, estimate: Estimate, step: Step) -> Array:
@@ -82,13 +85,14 @@ def _expect_or_uniform(estimate: Estimate, values: Array) -> Array:
 
 def _bonus_by_step(bonus: Bonus | None, estimate: Estimate, if_untried: float | None = None) -> BonusByStep:
     """A user's bonus as a function of the step. An untried pair gets `if_untried`, or else counts as tried once."""
-    visits = jnp.maximum(estimate.visits, 1).astype(estimate.dtype).T
+    all_visits = jnp.maximum(estimate.visits, 1).astype(estimate.dtype).mT
 
     def size(h: Array, next_values: Array) -> Array:
+        now, visits = estimate.at(h), at_step(all_visits, h) if estimate.per_step else all_visits
         next_visits = at_step(estimate.arrivals, h).astype(estimate.dtype)
-        seen = Evidence(visits, estimate.horizon, next_values, next_visits, Partial(_expect_by_state, estimate))
+        seen = Evidence(visits, estimate.horizon, next_values, next_visits, Partial(_expect_by_state, now))
         found = _checked(0.0 if bonus is None else bonus(seen), visits).T
-        return found if if_untried is None else jnp.where(estimate.tried, found, if_untried)
+        return found if if_untried is None else jnp.where(now.tried, found, if_untried)
 
     return once_if_possible(size, estimate)
 

@@ -35,6 +35,8 @@ class History(NamedTuple):
 def transition_counts(counts: Any) -> Array:
     """An explorer's `state.counts` as `[..., S, A, S']` integers, for one run or a batch.
 
+    Counts per step come as `[..., H, S, A, S']`.
+
     Example:
         ```python
         state, _ = ju.run(ju.explore.uniform(ju.envs.chain(4, horizon=5)), jax.random.key(0), steps=100)
@@ -43,19 +45,19 @@ def transition_counts(counts: Any) -> Array:
     """
     counts = _as_counts(getattr(counts, "counts", counts))
     dense: Callable[[Counts], Array] = Counts.dense
-    for _ in counts.visits.shape[:-2]:
+    for _ in counts.arrivals.shape[:-2]:
         dense = jax.vmap(dense)
     return dense(counts)
 
 
-def checked_counts(mdp: MDP, counts: Any) -> tuple[Counts, bool, Any]:
-    """`Counts` from a state, its `counts`, or `[..., S, A, S']` integers.
+def checked_counts(mdp: MDP, counts: Any, per_step: bool = False) -> tuple[Counts, bool, Any]:
+    """`Counts` from a state, its `counts`, or `[..., (H,) S, A, S']` integers.
 
     With them come whether they are known to list all states in order, and whether traced ones are valid.
     """
-    counts = getattr(counts, "counts", counts)
+    counts, per_step = getattr(counts, "counts", counts), checks.flag("per_step", per_step)
     if not hasattr(counts, "transitions"):
-        return _from_table(mdp, counts)
+        return _from_table(mdp, counts, per_step or mdp.transition.ndim == 4)
     seen, listed = _as_counts(counts), counts.successors
     sizes = (*seen.visits.shape[-2:], seen.arrivals.shape[-2])
     if sizes != (mdp.n_states, mdp.n_actions, mdp.horizon):
@@ -74,10 +76,13 @@ def _as_counts(counts: Any) -> Counts:
     return Counts(*(jnp.asarray(table, None if table.dtype.kind == "i" else jnp.int32) for table in tables))
 
 
-def _from_table(mdp: MDP, table: Any) -> tuple[Counts, bool, Any]:
+def _from_table(mdp: MDP, table: Any, per_step: bool) -> tuple[Counts, bool, Any]:
     S, A, given = mdp.n_states, mdp.n_actions, checks.numbers("counts", table)
-    table, batch = checks.indices("counts", given, checks.MAX_COUNT, "counts"), given.shape[:-3]
-    checks.shape("counts", table, SAS=(*batch, S, A, S))
+    table, batch = checks.indices("counts", given, checks.MAX_COUNT, "counts"), given.shape[: -3 - per_step]
+    if per_step:
+        checks.shape("counts, which are per step,", table, HSAS=(*batch, mdp.horizon, S, A, S))
+    else:
+        checks.shape("counts", table, SAS=(*batch, S, A, S))
     sums = table.sum(-1, dtype=float)
     checks.entries("The sum of counts", sums, sums <= checks.MAX_COUNT, "that overflows an int32")
     valid: Any = True

@@ -14,7 +14,7 @@ from jaxudrl.explore.backup import rf_express_bound, rf_ucrl_bound
 from jaxudrl.explore.planning import planning_bonus
 from jaxudrl.explore.settings import settings_of_bonus
 from jaxudrl.explore.unsupervised import Options, Strategy, explorer, reward_free
-from jaxudrl.mdp import MDP, require_mdp
+from jaxudrl.mdp import FEATURES, MDP, require_mdp
 
 
 def ucb_clip(
@@ -43,7 +43,7 @@ def ucb_clip(
             plans with `sqrt(H² i / (2 n))`.
         episodes: the K in the theorem's logarithm `i`.
         delta: the failure probability in it.
-        **options: `rewards`, `ties`, `mixture` and `history`, as in `reward_free`.
+        **options: `rewards`, `ties`, `mixture`, `history` and `per_step`, as in `reward_free`.
 
     Example:
         ```python
@@ -83,7 +83,7 @@ def minimax(
         constants: as in `ucb_clip`.
         episodes: as in `ucb_clip`.
         delta: as in `ucb_clip`.
-        **options: `rewards`, `ties`, `mixture` and `history`, as in `reward_free`.
+        **options: `rewards`, `ties`, `mixture`, `history` and `per_step`, as in `reward_free`.
 
     Example:
         ```python
@@ -111,8 +111,8 @@ def rf_ucrl(mdp: MDP, epsilon: Real, delta: Real = 0.1, scale: Real = 1.0, **opt
         epsilon: the accuracy, for rewards on [0, 1].
         delta: the failure probability.
         scale: multiplies the bonus.
-        **options: `rewards`, `ties`, `mixture` and `history`, as in `reward_free`. Here `ties` is
-            `"random"` by default.
+        **options: `rewards`, `ties`, `mixture`, `history` and `per_step`, as in `reward_free`. Here
+            `ties` is `"random"` by default.
 
     Example:
         ```python
@@ -127,7 +127,7 @@ def rf_ucrl(mdp: MDP, epsilon: Real, delta: Real = 0.1, scale: Real = 1.0, **opt
         return value <= epsilon / 2
 
     options.setdefault("ties", "random")
-    strategy = Strategy(partial(rf_ucrl_bound, bonus), settings_of_bonus(bonus, require_mdp(mdp)), stop)
+    strategy = Strategy(partial(rf_ucrl_bound, bonus), settings_of_bonus(bonus, require_mdp(mdp, FEATURES)), stop)
     return explorer(mdp, strategy, **options)
 
 
@@ -148,7 +148,7 @@ def rf_express(mdp: MDP, epsilon: Real, delta: Real = 0.1, scale: Real = 1.0, **
         epsilon: the accuracy, for rewards on [0, 1].
         delta: the failure probability.
         scale: multiplies the bonus.
-        **options: `rewards`, `ties`, `mixture` and `history`, as in `reward_free`.
+        **options: `rewards`, `ties`, `mixture`, `history` and `per_step`, as in `reward_free`.
 
     Example:
         ```python
@@ -162,7 +162,7 @@ def rf_express(mdp: MDP, epsilon: Real, delta: Real = 0.1, scale: Real = 1.0, **
     def stop(value: Array) -> Array:
         return 3 * math.e * jnp.sqrt(value) + value < epsilon / 2
 
-    strategy = Strategy(partial(rf_express_bound, bonus), settings_of_bonus(bonus, require_mdp(mdp)), stop)
+    strategy = Strategy(partial(rf_express_bound, bonus), settings_of_bonus(bonus, require_mdp(mdp, FEATURES)), stop)
     return explorer(mdp, strategy, **options)
 
 
@@ -173,7 +173,7 @@ def uniform(mdp: MDP, **options: Unpack[Options]) -> Algorithm:
 
     Args:
         mdp: its errors are for `mdp.reward`.
-        **options: `rewards`, `mixture` and `history`, as in `reward_free`.
+        **options: `rewards`, `mixture`, `history` and `per_step`, as in `reward_free`.
 
     Example:
         ```python

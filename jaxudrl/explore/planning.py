@@ -11,7 +11,7 @@ from jaxudrl import _checks as checks, bonuses
 from jaxudrl._checks import Real
 from jaxudrl._ops.arrays import RunningSum, for_each
 from jaxudrl._ops.command_model import CommandModel
-from jaxudrl._ops.counts import Counts, Seen
+from jaxudrl._ops.counts import Counts, Estimate, Seen
 from jaxudrl._ops.runs import for_each_run
 from jaxudrl.algorithm import Algorithm, Metrics
 from jaxudrl.bonuses import Bonus
@@ -19,8 +19,8 @@ from jaxudrl.commands import CommandExtension, model_of, require_task
 from jaxudrl.explore.backup import optimistic
 from jaxudrl.explore.counts import History, checked_counts
 from jaxudrl.explore.settings import checked_rewards, require_bonus, settings_of_bonus
-from jaxudrl.explore.targets import Target, world_of
-from jaxudrl.mdp import MDP, Table, require_mdp
+from jaxudrl.explore.targets import Target, availability, world_of
+from jaxudrl.mdp import FEATURES, MDP, Table, require_mdp
 
 
 def planning_bonus(scale: Real = 1.0) -> Bonus:
@@ -45,7 +45,9 @@ class Mixture(NamedTuple):
     error: Array  # [..., R]
 
 
-def plan(mdp: MDP, counts: Any, rewards: Table | None = None, bonus: Bonus | None = _DEFAULT_BONUS) -> Plan:
+def plan(
+    mdp: MDP, counts: Any, rewards: Table | None = None, bonus: Bonus | None = _DEFAULT_BONUS, *, per_step: bool = False
+) -> Plan:
     """Plan on gathered counts for a batch of rewards, in one computation.
 
     This is the planning phase of Wu, Braverman and Yang's slides. The policy is greedy for
@@ -57,6 +59,8 @@ def plan(mdp: MDP, counts: Any, rewards: Table | None = None, bonus: Bonus | Non
             seeds of `ju.final_states`, come back in the result.
         rewards: `[R, S, A]` or `[R, H, S, A]`. One `[S, A]` reward, and the default `mdp.reward`, give no R axis.
         bonus: by default UCB-Clip's, `sqrt(H² / (2 n))`. None plans on the plain estimate.
+        per_step: whether an array of counts is `[H, S, A, S']`, as it must be if the kernel is per step.
+            An explorer's counts say so themselves.
 
     Returns:
         `policy` `[..., R, H, S]` and its exact `error` `[..., R]`, whose largest is the reward-free
@@ -70,7 +74,7 @@ def plan(mdp: MDP, counts: Any, rewards: Table | None = None, bonus: Bonus | Non
         print(ju.explore.plan(mdp, state.counts, rewards, bonus=None).error.max())
         ```
     """
-    runs, in_order, valid_counts = checked_counts(require_mdp(mdp), counts)
+    runs, in_order, valid_counts = checked_counts(require_mdp(mdp, FEATURES), counts, per_step)
     mdp, rewards = _with_rewards(mdp, rewards, bonus)
 
     def planner() -> Any:
@@ -78,12 +82,12 @@ def plan(mdp: MDP, counts: Any, rewards: Table | None = None, bonus: Bonus | Non
         target, valid = Target.of(world, mdp, bonus, rewards), _validity(mdp, rewards, bonus) & valid_counts
 
         def for_one_run(counts: Counts) -> Plan:
-            policy, error = target.plan(world, Seen.of(counts, in_order).estimate(mdp.dtype), bonus)
+            policy, error = target.plan(world, world.estimate(Seen.of(counts, in_order)), bonus)
             return Plan(policy if valid is True else jnp.where(valid, policy, -1), checks.voided(error, valid))
 
         return for_one_run
 
-    return for_each_run(planner, runs, runs.visits.shape[:-2])
+    return for_each_run(planner, runs, runs.arrivals.shape[:-2])
 
 
 def plan_mixture(
@@ -114,7 +118,7 @@ def plan_mixture(
     """
     if getattr(state, "history", None) is None:
         raise ValueError("The mixture needs the episodes in order: pass a state from exploring with history=steps.")
-    counts, _, _ = checked_counts(require_mdp(mdp), state.counts)
+    counts, _, _ = checked_counts(require_mdp(mdp, FEATURES), state.counts)
     log = History(jnp.asarray(state.history.states, jnp.int32), jnp.asarray(state.history.actions, jnp.int32))
     (mdp, rewards), policies = _with_rewards(mdp, rewards, bonus), checks.flag("policies", policies)
 
@@ -128,7 +132,7 @@ def plan_mixture(
             def replay(carry: tuple[Any, RunningSum], episode: History) -> tuple[Any, Array | None]:
                 (tally, summed), played = carry, episode.actions[0] >= 0
                 seen = nothing._replace(tally=tally).add(episode.states, episode.actions, played)
-                policy, error = target.plan(world, seen.estimate(mdp.dtype), bonus)
+                policy, error = target.plan(world, world.estimate(seen), bonus)
                 member = jnp.where(played & valid, policy, -1) if policies else None
                 return (seen.tally, summed.add(error * played)), member
 
@@ -141,7 +145,7 @@ def plan_mixture(
 
         return for_one_run
 
-    return for_each_run(planner, (counts, log), counts.visits.shape[:-2])
+    return for_each_run(planner, (counts, log), counts.arrivals.shape[:-2])
 
 
 def plan_commands(task: CommandExtension, counts: Any) -> Array:
@@ -162,7 +166,9 @@ def plan_commands(task: CommandExtension, counts: Any) -> Array:
         ```
     """
     (runs, in_order, valid), model = checked_counts(require_task(task).mdp, counts), model_of(task)
-    policy = for_each_run(lambda: lambda run: _command_policy(model, run, in_order), runs, runs.visits.shape[:-2])
+    policy = for_each_run(
+        lambda: lambda run: _command_policy(task.mdp, model, run, in_order), runs, runs.arrivals.shape[:-2]
+    )
     return checks.voided(policy, valid & checks.validity(task))
 
 
@@ -191,26 +197,28 @@ def then_plan(task: CommandExtension, explorer: Algorithm) -> Algorithm:
         if not hasattr(state, "counts"):
             raise ValueError("then_plan needs an explorer whose state has counts, such as ju.explore.ucb_clip.")
         counts, in_order, valid_counts = checked_counts(task.mdp, state.counts)
-        found = model.metrics(optimum, _command_policy(model, counts, in_order))
+        found = model.metrics(optimum, _command_policy(task.mdp, model, counts, in_order))
         return checks.voided(found, valid & valid_counts & checks.validity(state))
 
     return replace(explorer, metrics=metrics)
 
 
-def _command_policy(model: CommandModel, counts: Counts, in_order: bool) -> Array:
+def _command_policy(mdp: MDP, model: CommandModel, counts: Counts, in_order: bool) -> Array:
     dtype = model.start.dtype
-    estimate = Seen.of(counts, in_order).estimate(dtype)
+    if counts.per_step and mdp.transition.ndim == 3:  # A command may be given at any step.
+        counts, in_order = counts.pooled(), True
+    estimate = Estimate.of(*Seen.of(counts, in_order), dtype)._replace(available=availability(mdp))
     actions = for_each(
         lambda goal: optimistic(estimate, None, None, ceiling=1.0, final=goal).actions, model.fulfils().T
     )
-    return jax.nn.one_hot(actions.swapaxes(0, 1)[::-1], counts.visits.shape[1], dtype=dtype)
+    return jax.nn.one_hot(actions.swapaxes(0, 1)[::-1], mdp.n_actions, dtype=dtype)
 
 
 def _with_rewards(mdp: MDP, rewards: Table | None, bonus: Bonus | None) -> tuple[MDP, Array | None]:
     """A batch of rewards, checked. A single one goes into the MDP instead."""
     require_bonus("bonus", bonus)
     if rewards is not None and checks.numbers("rewards", rewards).ndim == 2:
-        return mdp.replace(reward=rewards), None
+        return mdp.replace(reward=rewards, reward_noise=None), None
     return mdp, None if rewards is None else checked_rewards(mdp, rewards)
 
 

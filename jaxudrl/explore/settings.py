@@ -5,10 +5,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
 from jaxudrl import _checks as checks
+from jaxudrl._tables import Pairs
 from jaxudrl._tracing import programs
 from jaxudrl.bonuses import Bonus, Evidence
 from jaxudrl.mdp import MDP, Table
@@ -27,12 +29,13 @@ def random_ties(ties: str) -> bool:
 
 
 def checked_rewards(mdp: MDP, rewards: Table) -> Array:
-    """A user's batch of rewards, `[R, S, A]` or `[R, H, S, A]`."""
-    table = checks.finite("rewards", rewards, mdp.dtype)
+    """A user's batch of rewards, `[R, S, A]` or `[R, H, S, A]`. An unavailable action's may be anything."""
+    table = checks.numbers("rewards", rewards)
     R, H, S, A = max(len(table), 1) if table.ndim > 2 else 1, mdp.horizon, mdp.n_states, mdp.n_actions
     checks.shape("rewards, a batch,", table, RSA=(R, S, A), RHSA=(R, H, S, A))
     checks.size("Q for all rewards", (R, H, S, A))
-    return checks.constant(table)
+    pairs = Pairs(H, np.ones((S, A), bool) if mdp.available is None else mdp.available, np.zeros(S, bool))
+    return pairs.filled(checks.finite("rewards", pairs.blanked(table, False, 0), mdp.dtype), 0)
 
 
 def max_episodes(horizon: int) -> int:

@@ -19,11 +19,11 @@ class GenerativeState(NamedTuple):
     counts: Any  # Counts
 
 
-def generative(mdp: MDP, draws: int = 1, *, rewards: Table | None = None) -> Algorithm:
+def generative(mdp: MDP, draws: int = 1, *, rewards: Table | None = None, per_step: bool = False) -> Algorithm:
     """Estimate the kernel from a generative model, then plan on the estimate without a bonus.
 
     This is the model-based method of Wu, Braverman and Yang's slides. Each step takes `draws` next
-    states for every state and action. With n the counts so far:
+    states for every state and available action. With n the counts so far:
 
         Phat(s' | s, a) = n(s, a, s') / n(s, a),  Q_h = r_h + Phat V_{h+1}
 
@@ -31,6 +31,7 @@ def generative(mdp: MDP, draws: int = 1, *, rewards: Table | None = None) -> Alg
         mdp: the true MDP.
         draws: from each pair per step.
         rewards: a further set, `[R, S, A]` or `[R, H, S, A]`. It adds `errors` `[R]` and `worst_error`.
+        per_step: whether to draw for each step of the horizon apart, as it does if the kernel is per step.
 
     Returns:
         An algorithm whose state has `counts`. Its metrics are `error` for `mdp.reward`, and
@@ -42,7 +43,7 @@ def generative(mdp: MDP, draws: int = 1, *, rewards: Table | None = None) -> Alg
         print(ju.run(method, jax.random.key(0), steps=20)[1]["model_error"][-1])
         ```
     """
-    world, draws = world_of(mdp), checks.whole("draws", draws)
+    world, draws, per_step = world_of(mdp), checks.whole("draws", draws), checks.flag("per_step", per_step)
     rewards = None if rewards is None else checked_rewards(mdp, rewards)
     target, others = Target.of(world, mdp, None), None if rewards is None else Target.of(world, mdp, None, rewards)
     valid = checks.validity(mdp, rewards)
@@ -52,13 +53,13 @@ def generative(mdp: MDP, draws: int = 1, *, rewards: Table | None = None) -> Alg
 
     def metrics(state: GenerativeState) -> Metrics:
         estimate = world.estimate(state.counts)
-        found = {"error": target.plan(world, estimate, None)[1], "model_error": world.distance(estimate).mean()}
+        found = {"error": target.plan(world, estimate, None)[1], "model_error": world.distance(estimate)}
         if others is not None:
             found |= over_rewards(others.plan(world, estimate, None)[1])
         return checks.voided(found, valid)
 
     def init(_: Array) -> GenerativeState:
-        return GenerativeState(world.no_counts(mdp.horizon))
+        return GenerativeState(world.no_counts(mdp.horizon, per_step))
 
     return Algorithm(init, world.working(step), metrics, checks.MAX_COUNT // draws, REWARD_DIMS)
 

@@ -11,10 +11,11 @@ from jax import Array
 from jaxudrl import _checks as checks, bonuses
 from jaxudrl._checks import Real
 from jaxudrl._ops.arrays import RunningSum, for_each, normalise
+from jaxudrl._ops.discounts import steps_left
 from jaxudrl._ops.episodes import World
-from jaxudrl._ops.greedy import first_actions
 from jaxudrl._ops.keys import fold_in, uniform
 from jaxudrl._ops.rewards import Remainder, UnitReward
+from jaxudrl._ops.wide import only
 from jaxudrl.algorithm import Algorithm, Metrics
 from jaxudrl.bonuses import Bonus
 from jaxudrl.explore.backup import optimistic
@@ -28,14 +29,14 @@ Preferences = Callable[[Array, Array], Array]
 class UcbviState(NamedTuple):
     counts: Any  # Counts
     policy: Array  # [H, S]: the actions of the next episode.
-    q: Array  # [H, S, A]: optimistic, for rewards on [0, 1].
+    q: Array  # [H, S, A]: optimistic, for rewards on [0, 1]; -inf for an unavailable action.
     q_remainder: Remainder  # What rounding leaves out of `q`, for rewards that one float cannot keep apart.
     error: Array  # Of `policy`.
     regret: RunningSum
     episodes: Array
 
 
-def ucbvi(mdp: MDP, bonus: Bonus | None, *, ties: str = "first") -> Algorithm:
+def ucbvi(mdp: MDP, bonus: Bonus | None, *, ties: str = "first", per_step: bool = False) -> Algorithm:
     """UCBVI (Azar et al. 2017). One step is one episode.
 
     The reward is known, the kernel is not. After each episode, as in Algorithms 1 and 2 of Wu,
@@ -49,6 +50,7 @@ def ucbvi(mdp: MDP, bonus: Bonus | None, *, ties: str = "first") -> Algorithm:
         mdp: rewards outside [0, 1] are mapped onto it. Results are in the user's units.
         bonus: one of `ju.bonuses`, any function of `Evidence`, or None.
         ties: `"first"` or `"random"`.
+        per_step: whether to count each step apart even though the kernel is the same at all.
 
     Returns:
         An algorithm whose state has `policy` `[H, S]`, `q` `[H, S, A]` and `counts`. Its metrics are
@@ -63,10 +65,11 @@ def ucbvi(mdp: MDP, bonus: Bonus | None, *, ties: str = "first") -> Algorithm:
         ```
     """
     world, bonus, at_random = world_of(mdp), require_bonus("bonus", bonus), random_ties(ties)
+    per_step = checks.flag("per_step", per_step)
     target, valid = Target.of(world, mdp, bonus), checks.validity(mdp, settings_of_bonus(bonus, mdp))
 
     def init(key: Array) -> UcbviState:
-        return checks.voided(_first_state(world, at_random, target, key), valid)
+        return checks.voided(_first_state(world, at_random, per_step, target, key), valid)
 
     def metrics(state: UcbviState) -> Metrics:
         return {
@@ -74,7 +77,7 @@ def ucbvi(mdp: MDP, bonus: Bonus | None, *, ties: str = "first") -> Algorithm:
             "error": state.error,
             "mixture_error": state.regret.mean(state.episodes, state.error),
             "optimistic_value": target.reward.user_value(
-                world.initial, target.reward.joined(state.q, state.q_remainder)
+                world.initial, target.reward.joined(state.q, state.q_remainder), world.discount
             ),
         }
 
@@ -82,12 +85,15 @@ def ucbvi(mdp: MDP, bonus: Bonus | None, *, ties: str = "first") -> Algorithm:
     return Algorithm(init, step, metrics, max_episodes(mdp.horizon))
 
 
-def _first_state(world: World, at_random: bool, target: Target, key: Array) -> UcbviState:
-    """With nothing seen, every Q is H and every action is tied."""
+def _first_state(world: World, at_random: bool, per_step: bool, target: Target, key: Array) -> UcbviState:
+    """With nothing seen, every Q is at the ceiling and every action is tied."""
     (H, A, S), dtype = target.gaps.shape, target.gaps.dtype
-    policy, q = first_actions(key if at_random else None, (H, S), A, dtype), jnp.full((H, S, A), H, dtype)
+    policy = world.first_actions(key if at_random else None, H)
+    q = only(world.available, jnp.full((H, A, S), steps_left(world.discount, H, dtype)[0], dtype)).mT
     error, regret = world.error(target.gaps, policy), RunningSum.zeros((), dtype)
-    return UcbviState(world.no_counts(H), policy, q, target.reward.no_remainder(q), error, regret, jnp.int32(0))
+    return UcbviState(
+        world.no_counts(H, per_step), policy, q, target.reward.no_remainder(q), error, regret, jnp.int32(0)
+    )
 
 
 def _next_state(
@@ -103,7 +109,9 @@ def _next_state(
     return UcbviState(counts, planned.actions, *target.reward.split(planned.q), error, regret, state.episodes + 1)
 
 
-def per_reward(mdp: MDP, rewards: Table, bonus: Bonus | None, *, ties: str = "first") -> Algorithm:
+def per_reward(
+    mdp: MDP, rewards: Table, bonus: Bonus | None, *, ties: str = "first", per_step: bool = False
+) -> Algorithm:
     """The reduction to supervised RL: a separate UCBVI for each of R rewards.
 
     This is the baseline of Wu, Braverman and Yang's slides. Each learner has its own counts and runs
@@ -114,6 +122,7 @@ def per_reward(mdp: MDP, rewards: Table, bonus: Bonus | None, *, ties: str = "fi
         rewards: `[R, S, A]` or `[R, H, S, A]`.
         bonus: as in `ucbvi`.
         ties: `"first"` or `"random"`.
+        per_step: whether to count each step apart even though the kernel is the same at all.
 
     Returns:
         An algorithm whose state is that of `ucbvi` with a first axis R. The metric `episodes` is R
@@ -128,13 +137,14 @@ def per_reward(mdp: MDP, rewards: Table, bonus: Bonus | None, *, ties: str = "fi
         ```
     """
     world, bonus, at_random = world_of(mdp), require_bonus("bonus", bonus), random_ties(ties)
+    per_step = checks.flag("per_step", per_step)
     rewards = checked_rewards(mdp, rewards)
     targets, numbers = Target.of(world, mdp, bonus, rewards), np.arange(len(rewards), dtype=np.int32)
     valid = checks.validity(mdp, rewards, settings_of_bonus(bonus, mdp))
 
     def init(key: Array) -> UcbviState:
         def first(target: Target, number: Array) -> UcbviState:
-            return _first_state(world, at_random, target, fold_in(key, number))
+            return _first_state(world, at_random, per_step, target, fold_in(key, number))
 
         return checks.voided(for_each(first, targets, numbers), valid)
 
@@ -165,6 +175,7 @@ def multi_objective(
     scale: Real = 1.0,
     *,
     ties: str = "first",
+    per_step: bool = False,
 ) -> Algorithm:
     """UCBVI for d objectives and a preference that changes each episode (Wu et al. 2021).
 
@@ -179,6 +190,7 @@ def multi_objective(
             the number of episodes so far. Default: uniform on the simplex.
         scale: multiplies the bonus.
         ties: `"first"` or `"random"`.
+        per_step: whether to count each step apart even though the kernel is the same at all.
 
     Returns:
         An algorithm whose metric `regret` compares each episode with the optimum for its own preference.
@@ -191,6 +203,7 @@ def multi_objective(
         ```
     """
     world, rewards, at_random = world_of(mdp), checked_rewards(mdp, rewards), random_ties(ties)
+    per_step = checks.flag("per_step", per_step)
     H, d, dtype = mdp.horizon, len(rewards), mdp.dtype
     # The optimum is found anew for each episode, and no bonus covers its rounding.
     objectives = UnitReward.of(by_action(rewards), H, with_bonus=False, jointly=True)
@@ -199,7 +212,9 @@ def multi_objective(
     valid = checks.validity(mdp, rewards, table, settings_of_bonus(bonus, mdp))
 
     def init(_: Array) -> MultiObjectiveState:
-        return checks.voided(MultiObjectiveState(world.no_counts(H), RunningSum.zeros((), dtype), jnp.int32(0)), valid)
+        return checks.voided(
+            MultiObjectiveState(world.no_counts(H, per_step), RunningSum.zeros((), dtype), jnp.int32(0)), valid
+        )
 
     def step(key: Array, state: MultiObjectiveState) -> MultiObjectiveState:
         reward = objectives.mixed(prefer(fold_in(key, 0), state.episodes))

@@ -11,7 +11,7 @@ from jaxudrl import _checks as checks
 from jaxudrl._checks import Real
 from jaxudrl._ops.arrays import RunningSum
 from jaxudrl._ops.counts import Estimate
-from jaxudrl._ops.greedy import first_actions
+from jaxudrl._ops.discounts import steps_left
 from jaxudrl._ops.induction import Greedy
 from jaxudrl._ops.keys import fold_in
 from jaxudrl.algorithm import Algorithm, Metrics
@@ -27,7 +27,7 @@ from jaxudrl.explore.settings import (
     settings_of_bonus,
 )
 from jaxudrl.explore.targets import REWARD_DIMS, Target, over_rewards, world_of
-from jaxudrl.mdp import MDP, Table, require_mdp
+from jaxudrl.mdp import FEATURES, MDP, Table, require_mdp
 
 
 class Options(TypedDict, total=False):
@@ -37,6 +37,7 @@ class Options(TypedDict, total=False):
     ties: str
     mixture: bool
     history: int
+    per_step: bool
 
 
 class ExplorerState(NamedTuple):
@@ -67,6 +68,7 @@ def reward_free(
     ties: str = "first",
     mixture: bool = True,
     history: int = 0,
+    per_step: bool = False,
     growth: Real = 1.0,
     stop: Callable[[Array], Array] | None = None,
 ) -> Algorithm:
@@ -90,6 +92,7 @@ def reward_free(
         mixture: False drops the mixture's metrics. Planning then runs at recorded steps only,
             which makes an episode two to three times cheaper.
         history: the number of episodes to log, for `plan_mixture`. Longer runs are refused.
+        per_step: whether to count each step apart even though the kernel is the same at all.
         growth: multiplies the next values while exploring.
         stop: a function of the exploration value. Once it is true no more episodes are played.
             It adds the metrics `stopped` and `episodes`, the stopping time.
@@ -108,13 +111,15 @@ def reward_free(
         ```
     """
     growth = checks.real("growth", growth)
-    settings = growth, settings_of_bonus(require_bonus("bonus", bonus), require_mdp(mdp))
+    settings = growth, settings_of_bonus(require_bonus("bonus", bonus), require_mdp(mdp, FEATURES))
 
     def backup(estimate: Estimate, tie_key: Array | None) -> Greedy:
         return optimistic(estimate, None, bonus, growth=growth, tie_key=tie_key)
 
     strategy = Strategy(None if bonus is None else backup, settings, stop, starts_at_horizon=True)
-    return explorer(mdp, strategy, planning_bonus, rewards=rewards, ties=ties, mixture=mixture, history=history)
+    return explorer(
+        mdp, strategy, planning_bonus, rewards=rewards, ties=ties, mixture=mixture, history=history, per_step=per_step
+    )
 
 
 def explorer(
@@ -126,11 +131,12 @@ def explorer(
     ties: str = "first",
     mixture: bool = True,
     history: int = 0,
+    per_step: bool = False,
 ) -> Algorithm:
     """`reward_free` for any strategy."""
     world, H, dtype, stop = world_of(mdp), mdp.horizon, mdp.dtype, strategy.stop
     planning_bonus, mixture = require_bonus("planning_bonus", planning_bonus), checks.flag("mixture", mixture)
-    at_random = random_ties(ties) or strategy.backup is None
+    at_random, per_step = random_ties(ties) or strategy.backup is None, checks.flag("per_step", per_step)
     checks.size("The history", (checks.whole("history", history, 0), H + 1))
     targets = [Target.of(world, mdp, planning_bonus)]
     if rewards is not None:
@@ -140,7 +146,7 @@ def explorer(
     valid = checks.validity(mdp, rewards, held)
 
     def without_backup(tie_key: Array | None) -> tuple[Array, Array]:
-        return first_actions(tie_key, (H, mdp.n_states), mdp.n_actions, dtype), jnp.asarray(H, dtype)
+        return world.first_actions(tie_key, H), jnp.asarray(steps_left(world.discount, H, dtype)[0])
 
     def explore(estimate: Estimate, tie_key: Array | None) -> tuple[Array, Array]:
         """The next episode's actions, and the exploration value."""
@@ -153,7 +159,7 @@ def explorer(
         return [target.plan(world, estimate, planning_bonus)[1] for target in targets]
 
     def init(key: Array) -> ExplorerState:
-        counts, tie_key = world.no_counts(H), key if at_random else None
+        counts, tie_key = world.no_counts(H, per_step), key if at_random else None
         policy, value = (
             without_backup(tie_key) if strategy.starts_at_horizon else explore(world.estimate(counts), tie_key)
         )
