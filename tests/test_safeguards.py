@@ -141,7 +141,7 @@ def test_only_a_lack_of_memory_halves_the_chunks(error, monkeypatch):
     ],
 )
 def test_free_memory_is_within_the_limit_of_any_enclosing_cgroup(line, folder, names, tmp_path):
-    assert machine.host_memory(tmp_path) > 10**6
+    assert machine.host_memory(tmp_path / "no groups") > 10**6
     (tmp_path / "proc/self").mkdir(parents=True)
     (tmp_path / "proc/self/cgroup").write_text(f"7:cpu:/other\n{line}\n")
     for group, limit in (("job/task", "max"), ("job", 9000), ("", 50_000)):

@@ -1,7 +1,9 @@
 """The hardware at hand."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +16,7 @@ _CGROUP_FILES = {
     "": ("memory.max", "memory.current", "inactive_file"),
     "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
 }
+_NO_LIMIT = 2**62  # Version 1 writes a huge number.
 
 
 class Hardware(NamedTuple):
@@ -42,22 +45,24 @@ def is_out_of_memory(error: Exception) -> bool:
 
 def host_memory(root: Path = Path("/")) -> int:
     """The bytes that this process can still take, within its container's or batch job's limit."""
-    return min([int(psutil.virtual_memory().available), *_room_in_cgroups(root)])
+    free = int(psutil.virtual_memory().available)
+    for folder, (limit, usage, droppable) in _limiting_cgroups(root):
+        statistics = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+        used = int((folder / usage).read_text()) - int(statistics.get(droppable, 0))
+        free = min(free, max(int((folder / limit).read_text()) - used, 0))
+    return free
 
 
-def _room_in_cgroups(root: Path) -> Iterator[int]:
-    membership = root / "proc/self/cgroup"
+@cache
+def _limiting_cgroups(root: Path) -> list[tuple[Path, tuple[str, str, str]]]:
+    membership, found = root / "proc/self/cgroup", []
     for line in membership.read_text().splitlines() if membership.exists() else ():
         _, controller, own = line.split(":", 2)
-        if controller not in _CGROUP_FILES:
-            continue
-        limit, usage, cache = _CGROUP_FILES[controller]
+        files = _CGROUP_FILES.get(controller)
         # The limit may be an ancestor's. A container sees its own group as the root.
         for group in (Path(own), *Path(own).parents):
             folder = root / "sys/fs/cgroup" / controller / group.relative_to("/")
-            try:
-                room = int((folder / limit).read_text()) - int((folder / usage).read_text())
-                statistics = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
-            except (OSError, ValueError):  # No such group here, or its limit is "max".
-                continue
-            yield max(room + int(statistics.get(cache, 0)), 0)
+            with suppress(OSError, ValueError):  # No such group here, or its limit is "max".
+                if files and int((folder / files[0]).read_text()) < _NO_LIMIT:
+                    found.append((folder, files))
+    return found

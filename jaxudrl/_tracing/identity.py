@@ -41,7 +41,7 @@ def text_digest(text: str) -> str:
 def array_digest(value: Any) -> str:
     """A short hash of an array's shape, dtype and contents."""
     array = np.asarray(jax.random.key_data(value) if programs.is_key(getattr(value, "dtype", float)) else value)
-    digest = hashlib.sha256(f"{array.dtype}{array.shape}".encode())
+    digest = hashlib.sha256(f"{_name_of(array.dtype)}{array.shape}".encode())
     digest.update(array.ravel().view(np.uint8).data)
     return digest.hexdigest()[:16]
 
@@ -77,10 +77,10 @@ def described(jaxpr: Jaxpr) -> Iterator[str]:
     def define(variables: Sequence[Any]) -> str:
         for var in variables:
             numbers[id(var)] = len(numbers)
-        return " ".join(f"{var.aval.dtype}{var.aval.shape}" for var in variables if hasattr(var.aval, "shape"))
+        return " ".join(_type_of(var.aval) for var in variables)
 
     def use(atoms: Sequence[Any]) -> str:
-        return " ".join(array_digest(x.val) if isinstance(x, Literal) else str(numbers[id(x)]) for x in atoms)
+        return " ".join(_literal(x) if isinstance(x, Literal) else str(numbers[id(x)]) for x in atoms)
 
     yield define(jaxpr.constvars)
     yield define(jaxpr.invars)
@@ -96,12 +96,28 @@ def described(jaxpr: Jaxpr) -> Iterator[str]:
     yield use(jaxpr.outvars)
 
 
+# Every call of `sweep` describes its programs, and NumPy and JAX are slow to print their types.
+_name_of = lru_cache(str)
+
+
+def _type_of(aval: Any) -> str:
+    return f"{_name_of(aval.dtype)}{aval.shape}" if hasattr(aval, "shape") else ""
+
+
+def _literal(atom: Any) -> str:
+    return array_digest(atom.val) if atom.aval.shape else f"{np.asarray(atom.val).item()!r}:{_type_of(atom.aval)}"
+
+
 def _is_function(value: Any) -> bool:
     plain = Jaxpr | ClosedJaxpr | type | jax.sharding.Mesh
     return not isinstance(value, plain) and (callable(value) or hasattr(value, "call_wrapped"))
 
 
 def _setting(value: Any) -> str:
+    if value is None or type(value) in (bool, int, str):
+        return repr(value)
+    if isinstance(value, np.dtype | jax.sharding.Mesh):
+        return _name_of(value)
     if isinstance(value, Jaxpr | ClosedJaxpr):
         inner, token = _identity(value)
         return inner + "".join(map(array_digest, getattr(value, "consts", ()))) + _OPAQUE * (token is not None)
