@@ -143,6 +143,26 @@ def test_solve_keeps_names_as_text(cli, tmp_path):
     assert (tmp_path / "policy.csv").read_text().splitlines()[1:3] == ["1,'=1+1,'@go,1.0", "1,$x,'@go,-2.0"]
 
 
+def test_tables_logs_and_maps_take_their_options(cli, tmp_path):
+    (tmp_path / "odd.csv").write_text("from,action,to,p,r,t\na,go,a,1,1,0\na,go,a,1,0.5,1\n")
+    (tmp_path / "log.csv").write_text("s,a,r,sp\n0,0,1,0\n0,0,0,0\n0,1,0,1\n")
+    (tmp_path / "map.txt").write_text("S G\nwww\n")
+    (tmp_path / "log.dat").write_text("0,0,1,0\n")
+
+    def made(words):
+        name, *settings = shlex.split(words)
+        return builders.single_mdp(name, settings)
+
+    odd = made("""odd.csv 'columns={"state":"from","next_state":"to"}' discount=0.5 reward_noise=bernoulli""")
+    assert (odd.reward.ravel().tolist(), odd.discount, odd.reward_noise) == ([1, 0.5], 0.5, "bernoulli")
+    assert made("log.csv horizon=2 terminal=1 outcomes=no").reward.tolist() == [[0.5, 0], [0, 0]]
+    assert made("""log:log.dat horizon=2 'columns=["s","a","r","sp"]' actions=2 unseen=stay""").n_actions == 2
+    assert made("""map.txt horizon=3 'legend={"w":"#"," ":"."}' goal_ends=yes""").terminal.tolist() == [0, 0, 1]
+    assert made("gym:FrozenLake-v1 initial=4 reward_noise=0.5").initial[4] == 1
+    assert made("four_rooms goal=[9,9] discount=0.9").discount == 0.9
+    assert "Unknown option of from_csv" in cli("solve mine.csv horizon=2 unseen=stay", fails=True)
+
+
 def test_lemma(cli):
     assert "at least 0.4 on non-optimal" in cli("lemma two_state alpha=0.6")
     assert "does not apply" in cli("lemma gridworld layout=3")

@@ -395,7 +395,9 @@ def test_a_gymnasium_table_written_as_csv_is_the_same_mdp(tmp_path):
         CSV.replace(",", ";").replace(".", ","),
         CSV.replace(",", "\t"),
         CSV.replace("0.25", "1/4").replace("0.75", "75%").replace("-2", "−2"),
-        CSV.replace("0.25,1.5", "0.125,1\n=1+1,go,$x,0.125,2"),
+        CSV.replace("0.25,1.5", "0.125,1.5\n=1+1,go,$x,0.125,1.5"),
+        CSV.replace("state,action,next_state", "idstatefrom,idaction,idstateto"),
+        CSV.replace("state,action,next_state,probability,reward", "s,a,s',p,r"),
         CSV.replace("\n", ",a note\n"),
         CSV.replace("\n", ",1,False,\n").replace("reward,1,False,", "reward,discount,truncated,done"),
     ],
@@ -416,12 +418,19 @@ def test_csv_files_as_people_save_them(text, tmp_path):
         ("state;action;next state;probability;reward\nNA;a;NA;1;1.500", {}, "thousands separator"),
         (CSV.replace("reward", "payoff"), {}, "no reward column"),
         (CSV.replace("next_state", "to"), {}, "no header"),
-        (CSV.replace("$x,stay,$x,1,0.5\n", ""), {}, r"no line for state '\$x' and action 'stay'"),
+        (CSV.replace("$x,stay", "$x,Stay"), {}, "actions 'stay' and 'Stay'"),
+        (CSV.replace("$x,1,0.5", "$x,0,0.5"), {}, "sum to 0; .* leave out its lines"),
+        (CSV.replace("1.5", "-inf"), {}, "-inf on some lines only"),
+        (CSV + CSV, {}, "line 7 repeats the header"),
+        (CSV + CSV.partition("\n")[2], {}, "seems to hold 2 models"),
+        (CSV, {"columns": {"probability": "chance"}}, "no header with the columns .*chance"),
+        (CSV, {"columns": {"from": "state"}}, "Unknown key of columns"),
+        (CSV, {"model": "1"}, "no column that names the model"),
         (CSV, {"terminal": []}, "no line leaves state 'NA'"),
         (CSV, {"initial": "home"}, r"Unknown initial state 'home'. Choose from: =1\+1, \$x, NA"),
         *[
             (CSV.replace("\n", ",0.9\n").replace("reward,0.9", f"reward,{name}"), {}, f"column '{name}', which would")
-            for name in ("step", "Time Step", "discount", "gamma", "terminal", "truncated", "cost", "reward_std")
+            for name in ("horizon", "terminal", "truncated", "cost", "reward_std")
         ],
         (CSV.replace("\n", ",maybe\n").replace("reward,maybe", "reward,done"), {}, "line 2: done is 'maybe'"),
         (CSV, {"terminal": ["NA", "=1+1"]}, "Name the first state"),

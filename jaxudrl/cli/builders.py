@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from jaxudrl import _checks as checks, envs
 from jaxudrl.algorithm import Algorithm
 from jaxudrl.cli import values
-from jaxudrl.cli.catalogue import ALGORITHMS, ENVIRONMENTS, PARTS, Factory, kind_of, settings_of
+from jaxudrl.cli.catalogue import ALGORITHMS, ENVIRONMENTS, FOR_ANY_MDP, PARTS, Factory, kind_of, settings_of
 from jaxudrl.commands import CommandExtension
 from jaxudrl.envs.files import READERS
 from jaxudrl.mdp import MDP
@@ -82,15 +82,31 @@ def _users_builder(name: str) -> Factory:
 
 
 def _environment(name: str) -> tuple[Callable[[dict[str, Any]], MDP], _Taker]:
+    """How to make the MDP from its settings, and which it takes: its own, and those that any MDP has."""
+    make, known = _maker(name)
+    general = {key: p for key, p in settings_of(MDP).items() if key in FOR_ANY_MDP and key not in known}
+
+    def made(given: dict[str, Any]) -> MDP:
+        mdp = make({key: value for key, value in given.items() if key not in general})
+        changes = {key: value for key, value in given.items() if key in general}
+        return mdp.replace(**changes) if changes else mdp
+
+    return made, _Taker(known | general, takes_others=name.startswith("gym:"))
+
+
+def _maker(name: str) -> tuple[Callable[[dict[str, Any]], MDP], dict[str, inspect.Parameter]]:
     if name.startswith("gym:"):
-        return lambda given: envs.from_gymnasium(name[4:], **given), _Taker(settings_of(envs.from_gymnasium), True)
+        return lambda given: envs.from_gymnasium(name[4:], **given), settings_of(envs.from_gymnasium)
+    if name.startswith("log:"):
+        return lambda given: envs.from_log(name[4:], **given).mdp, settings_of(envs.from_log)
     if reader := READERS.get(Path(name).suffix.lower()):
-        known = {key: p for key, p in settings_of(reader).items() if (reader, key) != (envs.gridworld, "layout")}
-        return lambda given: envs.load(name, **given), _Taker(known)
-    factory = ENVIRONMENTS[
-        checks.choice("environment", name, [*ENVIRONMENTS, "gym:NAME", *(f"FILE{s}" for s in READERS)])
-    ]
-    return lambda given: _call(name, factory, given), _Taker(settings_of(factory))
+        known = settings_of(reader) | (settings_of(envs.from_log) if reader is envs.from_csv else {})
+        # A table may turn out to be a log, whose reader takes no noise.
+        dropped = "layout" if reader is envs.gridworld else "reward_noise"
+        return lambda given: envs.load(name, **given), {key: p for key, p in known.items() if key != dropped}
+    others = ["gym:NAME", "log:FILE", *(f"FILE{suffix}" for suffix in READERS)]
+    factory = ENVIRONMENTS[checks.choice("environment", name, [*ENVIRONMENTS, *others])]
+    return lambda given: _call(name, factory, given), settings_of(factory)
 
 
 def _algorithm_settings(factory: Factory, words: Sequence[str]) -> dict[str, inspect.Parameter]:

@@ -31,6 +31,7 @@ ALGORITHMS: dict[str, Factory] = {
 }
 # Arguments that are given by name. The named part's settings join the algorithm's, and the first name is the default.
 PARTS = {"bonus": BONUSES, "explorer": EXPLORERS}
+FOR_ANY_MDP = ("discount", "reward_noise")
 _NOT_SETTINGS = ("mdp", "task", "path", "env", "network", "optimizer")
 
 
@@ -58,8 +59,10 @@ def kind_of(parameter: inspect.Parameter) -> type | None:
 def listing() -> str:
     sections = {"Algorithms": ALGORITHMS, "Bonuses (bonus=NAME)": BONUSES, "Environments": ENVIRONMENTS}
     others: dict[str, Factory] = {"gym:NAME": envs.from_gymnasium, "FILE.csv": envs.from_csv, "FILE.npz": envs.from_npz}
+    others["log:FILE"] = envs.from_log
     text = [_section(title, factories) for title, factories in (sections | {"Imported environments": others}).items()]
-    return "\n\n".join(text) + "\n  FILE.txt            A gridworld's map.\n" + " " * 22 + "horizon slip=0.0"
+    text[-1] += f"\n  {'FILE.txt':20}A gridworld's map. It takes the settings of gridworld, apart from layout."
+    return "\n\n".join([*text, f"Every environment also takes {' and '.join(FOR_ANY_MDP)}."])
 
 
 def _section(title: str, factories: Mapping[str, Factory]) -> str:

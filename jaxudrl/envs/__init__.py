@@ -13,6 +13,7 @@ from jaxudrl.envs.benchmarks import (
 from jaxudrl.envs.files import load
 from jaxudrl.envs.grid import grid_map, gridworld
 from jaxudrl.envs.gym import from_gymnasium
+from jaxudrl.envs.log import from_log
 from jaxudrl.envs.table import from_csv
 from jaxudrl.envs.zoo import (
     bandit,
@@ -38,6 +39,7 @@ __all__ = [
     "from_arrays",
     "from_csv",
     "from_gymnasium",
+    "from_log",
     "from_npz",
     "gambling",
     "grid_map",

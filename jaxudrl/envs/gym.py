@@ -1,4 +1,4 @@
-"""MDPs from Gymnasium's toy-text environments."""
+"""MDPs from Gymnasium's toy-text environments, and from others that have a table `P`."""
 
 import inspect
 from typing import Any
@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from jaxudrl import _checks as checks
+from jaxudrl._checks import Real
 from jaxudrl.envs.arrays import from_arrays, require_horizon
 from jaxudrl.envs.grid import LAKE_ORDER, lake_map, note_order
-from jaxudrl.envs.kernels import tabulate, with_endings
+from jaxudrl.envs.gym_tables import attribute, from_array, from_lists
 from jaxudrl.mdp import MDP
 
 # Gymnasium's wrappers that check, record, draw or cut short, and change no transition.
@@ -24,10 +25,16 @@ _ONLOOKERS = {
     "TimeLimit",
     "Wrapper",
 }
+_STARTS = ("initial_state_distrib", "isd", "initial_state_distribution")
 
 
-def from_gymnasium(env: Any, horizon: int | None = None, **options: Any) -> MDP:
+def from_gymnasium(
+    env: Any, horizon: int | None = None, *, initial: Any = None, discount: Real = 1.0, **options: Any
+) -> MDP:
     """The MDP in an environment's table `P`, with the same numbers for states and actions.
+
+    `P[s][a]` lists `(probability, next_state, reward, terminated)`, and an action without any is unavailable.
+    Or `P` is an array `[S, A, S']` or `[A, S, S']`, with the rewards in `R`. It may belong to a wrapper.
 
     Termination belongs to a transition. A state that is only ever entered that way becomes
     absorbing. One that is also entered without it gets an absorbing copy, numbered after the
@@ -39,6 +46,9 @@ def from_gymnasium(env: Any, horizon: int | None = None, **options: Any) -> MDP:
     Args:
         env: an environment, or a name for `gymnasium.make`.
         horizon: default: the environment's time limit.
+        initial: the first state, `{state: probability}` or `[S]` probabilities. Default: the
+            environment's `initial_state_distrib` or `isd`.
+        discount: as in `MDP`.
         **options: further keywords for `gymnasium.make`, such as `is_slippery=False`.
 
     Example:
@@ -54,33 +64,36 @@ def from_gymnasium(env: Any, horizon: int | None = None, **options: Any) -> MDP:
             f"Options such as {next(iter(options))} need an environment's name, not one that is already made."
         )
     core = getattr(env, "unwrapped", env)
-    if not hasattr(core, "P") or not hasattr(core, "initial_state_distrib"):
+    wrappers = _wrappers(env, core)
+    layers = [*wrappers, core]
+    tables = [*(attribute([wrapper], ("P",)) for wrapper in wrappers), getattr(core, "P", None)]
+    table = next((table for table in tables if table is not None), None)
+    if table is None:
         raise ValueError(f"{core} has no table P. Use a toy-text environment: FrozenLake, CliffWalking or Taxi.")
     if getattr(core, "fickle_passenger", False):
         raise ValueError("Taxi's fickle passenger is not in its table P. Make it with fickle_passenger=False.")
-    wrappers = _wrappers(env, core)
-    _require_true_to_its_table(core, wrappers)
+    # A wrapper that only hands an inner table on does not vouch for it.
+    owner = max(index for index, other in enumerate(tables) if other is not None and _same(other, table))
+    _require_true_to_its_table(layers[owner], layers[:owner])
     if horizon is None:
         limits = [getattr(getattr(env, "spec", None), "max_episode_steps", None)]
         limits += [vars(wrapper).get("_max_episode_steps") for wrapper in wrappers]  # The spec shows only the last.
         horizon = require_horizon(min(filter(None, limits), default=None), core)
     if lake := lake_map(core):
         note_order(lake, LAKE_ORDER)
+    if initial is None:
+        initial = attribute(layers, _STARTS)
+    if initial is None:
+        raise ValueError(f"{core} has no {' and no '.join(_STARTS[:2])} for its first state. Pass it as initial.")
+    read = from_array if getattr(table, "ndim", 0) == 3 and table.dtype != object else from_lists
+    return from_arrays(**read(layers[owner], table, initial), horizon=horizon, discount=discount)
 
-    listed = [(s, a, *outcome) for s, row in core.P.items() for a, outcomes in row.items() for outcome in outcomes]
-    state, action, probability, target, reward, ends = np.array([entry for entry in listed if entry[2] > 0], float).T
-    state, action, target, ends = state.astype(int), action.astype(int), target.astype(int), ends.astype(bool)
-    initial = np.asarray(core.initial_state_distrib, float)
-    names, target = with_endings(list(map(str, range(len(initial)))), target, ends, np.flatnonzero(initial))
-    transition, paid = tabulate((len(names), int(action.max()) + 1), (state, action, target), probability, reward)
-    return from_arrays(
-        transition,
-        horizon,
-        initial=np.pad(initial, (0, len(names) - len(initial))),
-        transition_reward=paid,
-        terminal=np.unique(target[ends]),
-        state_names=names,
-    )
+
+def _same(first: Any, second: Any) -> bool:
+    try:
+        return first is second or bool(np.all(first == second))
+    except ValueError:  # Their shapes differ.
+        return False
 
 
 def _wrappers(env: Any, core: Any) -> list[Any]:

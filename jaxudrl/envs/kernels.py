@@ -34,27 +34,3 @@ def slippery(targets: np.ndarray, slip: Real) -> Any:
     (S, A), slip = targets.shape, checks.real("slip", slip, 0, 1)
     slips = [(slip / (A - 1), leads_to(np.roll(targets, shift, 1))) for shift in range(1, A)]
     return weighted(S, A, [(1 - slip, leads_to(targets)), *slips])
-
-
-def tabulate(shape: tuple[int, int], place: Any, probability: Any, reward: Any) -> tuple[np.ndarray, np.ndarray]:
-    """`[S, A, S']` probabilities and rewards from listed transitions. Repeats add up, at their mean reward."""
-    checks.problem_size(*shape)
-    transition, paid = np.zeros((2, *shape, shape[0]), checks.float_type(probability))
-    entries, first, entry = np.unique(np.ravel_multi_index(place, paid.shape), return_index=True, return_inverse=True)
-    total = np.bincount(entry, probability)
-    # Relative to one of the rewards, so that equal ones stay exact.
-    excess = np.bincount(entry, probability * (reward - reward[first][entry]))
-    transition.flat[entries] = total
-    with np.errstate(over="ignore"):  # MDP names a reward that is too large.
-        paid.flat[entries] = reward[first] + excess / np.where(total > 0, total, 1)
-    return transition, paid
-
-
-def with_endings(names: list[str], target: np.ndarray, ends: np.ndarray, starts: Any) -> tuple[list[str], np.ndarray]:
-    """State names and next states, such that the transitions that end an episode have their states to themselves.
-
-    A state that is also entered without ending, or is among the `starts`, gets a copy after all the others.
-    """
-    copied = np.intersect1d(target[ends], np.r_[target[~ends], starts]).astype(int)
-    target = np.where(ends & np.isin(target, copied), len(names) + np.searchsorted(copied, target), target)
-    return [*names, *(f"{names[state]} (ended)" for state in copied)], target
