@@ -143,6 +143,13 @@ def test_solve_keeps_names_as_text(cli, tmp_path):
     assert (tmp_path / "policy.csv").read_text().splitlines()[1:3] == ["1,'=1+1,'@go,1.0", "1,$x,'@go,-2.0"]
 
 
+def test_solve_can_take_the_soonest_of_tied_actions(cli):
+    command = "solve gridworld layout=S.G horizon=5 goal_ends=true"
+    assert re.search(r"terminal states: 1\n.*\(0, 0\) +up", cli(command), re.DOTALL)
+    assert re.search(r"\(0, 0\) +right", cli(f"{command} --ties soonest"))
+    assert "would overwrite" in cli("solve log:mine.csv --out mine.csv", fails=True)
+
+
 def test_tables_logs_and_maps_take_their_options(cli, tmp_path):
     (tmp_path / "odd.csv").write_text("from,action,to,p,r,t\na,go,a,1,1,0\na,go,a,1,0.5,1\n")
     (tmp_path / "log.csv").write_text("s,a,r,sp\n0,0,1,0\n0,0,0,0\n0,1,0,1\n")

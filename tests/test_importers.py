@@ -44,6 +44,25 @@ def test_missing_lines_and_minus_infinity_make_an_action_unavailable(load):
         ju.envs.from_arrays(np.full((2, 2, 2), 0.5), 2, [reward, np.ones((2, 2))])
 
 
+def test_putermans_inventory(load):
+    """Stock s, an order of a that must fit a store of 3, and a demand of d."""
+    lines = [
+        f"{s},{a},{max(s + a - d, 0)},{p},{8 * min(d, s + a) - (s + a) - (4 + 2 * a) * (a > 0)}"
+        for s in range(4)
+        for a in range(4 - s)
+        for d, p in enumerate([0.25, 0.5, 0.25])
+    ]
+    values, _, policy = ju.dp.solve(load(" ".join([HEADER, *lines]), 3))
+    assert_allclose(values[0], np.array([67, 129, 194, 227]) / 16, rtol=1e-6)
+    assert_array_equal(policy[0], [3, 0, 0, 0])
+
+
+def test_the_discounted_forest():
+    transition, reward = mdptoolbox.example.forest(is_sparse=True)
+    forest = ju.envs.from_arrays(transition, 3, reward, layout="ASS", discount=0.9)
+    assert_allclose(ju.dp.solve(forest).values[0], [2.6973, 5.9373, 9.9373], rtol=1e-6)
+
+
 def test_whole_numbers_with_a_point_keep_their_order(load):
     mdp = load(f"{HEADER} 1.0,a,0.0,1,1 0.0,a,1.0,1,2")
     assert (mdp.state_names, mdp.initial[0]) == (("0.0", "1.0"), 1)

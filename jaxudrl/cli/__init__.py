@@ -15,7 +15,7 @@ from jaxudrl import __version__
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
 
-Environment = Annotated[str, typer.Argument(help="A built-in name, gym:NAME, or an MDP file (.npz, .csv, .txt).")]
+Environment = Annotated[str, typer.Argument(help="A built-in name, gym:NAME, log:FILE, or a .npz, .csv or .txt file.")]
 Settings = Annotated[list[str] | None, typer.Argument(help="Arguments of the environment, as NAME=VALUE.")]
 Stored = Annotated[Path, typer.Argument(help="What sweep was given as --out.")]
 Selection = Annotated[list[str] | None, typer.Option("--at", help="Keep one value of an axis: NAME=VALUE. Repeatable.")]
@@ -233,19 +233,22 @@ def solve(
     environment: Environment,
     settings: Settings = None,
     out: Annotated[Path | None, typer.Option(help="A .csv file for the values and actions of every step.")] = None,
+    ties: Annotated[
+        str, typer.Option(metavar="first|soonest", help="soonest: of the optimal actions, one that does not dawdle.")
+    ] = "first",
 ) -> None:
     """Solve an MDP by dynamic programming.
 
     \b
     Examples:
-      jaxudrl solve gym:FrozenLake-v1
+      jaxudrl solve gym:FrozenLake-v1 is_slippery=false --ties soonest
       jaxudrl solve mine.csv horizon=10 initial=home terminal=done --out policy.csv
     """
     from jaxudrl.cli import builders, problems
 
-    if out is not None and out.resolve() == Path(environment).resolve():
+    if out is not None and out.resolve() == Path(environment.removeprefix("log:")).resolve():
         raise ValueError(f"--out would overwrite {environment}. Give another name.")
-    print(problems.solution(builders.single_mdp(environment, settings or []), out))
+    print(problems.solution(builders.single_mdp(environment, settings or []), out, ties))
 
 
 @app.command()

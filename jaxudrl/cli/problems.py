@@ -13,8 +13,22 @@ def _names(names: tuple[str, ...] | None, count: int) -> np.ndarray:
     return np.array(names or range(count))
 
 
-def solution(mdp: ju.MDP, out: Path | None) -> str:
-    values, _, policy = map(np.asarray, ju.dp.solve(mdp))
+def _description(mdp: ju.MDP) -> str:
+    """The sizes and the features, so that a file that was not read as meant shows it."""
+    parts = [f"{mdp.n_states} states", f"{mdp.n_actions} actions", f"horizon {mdp.horizon}"]
+    if "discount" in mdp.features:
+        parts.append(f"discount {mdp.discount:g}")
+    if "per_step" in mdp.features:
+        parts.append("a kernel per step")
+    if mdp.terminal is not None:
+        parts.append(f"terminal states: {mdp.terminal.sum()}")
+    if mdp.available is not None:
+        parts.append(f"unavailable actions: {(~mdp.available).sum()} of {mdp.available.size}")
+    return ", ".join(parts)
+
+
+def solution(mdp: ju.MDP, out: Path | None, ties: str) -> str:
+    values, _, policy = map(np.asarray, ju.dp.solve(mdp, ties=ties))
     table = pd.DataFrame(
         {
             "step": np.repeat(np.arange(1, mdp.horizon + 1), mdp.n_states),
@@ -24,7 +38,7 @@ def solution(mdp: ju.MDP, out: Path | None) -> str:
         }
     )
     lines = [
-        f"{mdp.n_states} states, {mdp.n_actions} actions, horizon {mdp.horizon}",
+        _description(mdp),
         f"Optimal value from the start: {values[0] @ np.asarray(mdp.initial):.6g}",
         f"Smallest gap: {ju.dp.min_gap(mdp):.6g}; where reachable: {ju.dp.min_gap(mdp, reachable_only=True):.6g}",
         "",
