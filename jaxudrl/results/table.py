@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from jaxudrl.results.states import Saved, is_state
@@ -42,7 +41,11 @@ def merged_variables(programs: Sequence[Mapping[str, Variable]], states: bool) -
 
 def places(labels: np.ndarray, among: np.ndarray) -> np.ndarray:
     """Where each label stands among the others, or -1."""
-    return np.arange(len(labels)) if np.array_equal(labels, among) else pd.Index(among).get_indexer(labels)
+    if np.array_equal(labels, among):
+        return np.arange(len(labels))
+    order = np.argsort(among, kind="stable")
+    nearest = order[np.searchsorted(among[order], labels).clip(max=len(among) - 1)]
+    return np.where(among[nearest] == labels, nearest, -1)
 
 
 @dataclass(frozen=True)
@@ -145,7 +148,7 @@ class Table:
         return rows.reshape(self.experiment.cells, len(self.seeds), *rows.shape[1:])
 
     def rows(self, runs: np.ndarray) -> Rows:
-        index = _as_slice(runs)
+        index = as_slice(runs)
         metrics = {name: values[index] for name, values in self.values.items() if not is_state(name)}
         return Rows(runs, self.experiment.record, self.reached[index], self.known[index], metrics)
 
@@ -183,8 +186,8 @@ class Table:
     def to_dataset(self, attrs: Mapping[str, Any], part: Experiment | None = None) -> xr.Dataset:
         """All, or the seeds and steps of `part`. What is missing is NaN, and `reached` then marks the result."""
         experiment, part = self.experiment, part or self.experiment
-        seeds = _as_slice(places(part.seeds, self.seeds))
-        columns = _as_slice(places(part.record, experiment.record))
+        seeds = as_slice(places(part.seeds, self.seeds))
+        columns = as_slice(places(part.record, experiment.record))
         run_dims, run_shape = (*experiment.axes, "seed"), (*experiment.shape, len(part.seeds))
 
         def shaped(rows: np.ndarray, has_steps: bool = False) -> np.ndarray:
@@ -206,11 +209,11 @@ class Table:
         return xr.Dataset(variables, coords if complete else coords | {"reached": (run_dims, reached)}, dict(attrs))
 
 
-def _as_slice(index: np.ndarray) -> Any:
+def as_slice(index: np.ndarray) -> Any:
     """Consecutive numbers as a slice, which copies nothing."""
     return slice(index[0], index[-1] + 1) if len(index) and (np.diff(index) == 1).all() else index
 
 
 def _index(rows: np.ndarray, columns: np.ndarray) -> tuple[Any, Any]:
-    down, across = _as_slice(rows), _as_slice(columns)
+    down, across = as_slice(rows), as_slice(columns)
     return (down, across) if isinstance(down, slice) or isinstance(across, slice) else (rows[:, None], columns)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxudrl._backends.batch import Layout
 from jaxudrl._backends.choice import Verdict
 from jaxudrl.results.states import Saved, is_state, storable
-from jaxudrl.results.table import Experiment, Table, places
+from jaxudrl.results.table import Experiment, Table, as_slice, places
 from jaxudrl.sweeps.grid import Slab, describe_cell
 from jaxudrl.sweeps.runner import Chunk, Progress
 from jaxudrl.sweeps.tracing import Program
@@ -116,9 +116,11 @@ class Job:
         """Each metric that has NaN, with the coordinates of the first."""
         table, experiment = self.table, self.table.experiment
         for name in self.program.metric_shapes:
-            rows = table.by_cell(table.values[name])
-            nan = np.isnan(rows).any(tuple(range(3, rows.ndim)))[self.slab.cells]
-            if nan.any() and (nan := nan & table.by_cell(table.known)[self.slab.cells]).any():
+            rows = table.by_cell(table.values[name])[as_slice(self.slab.cells)]
+            if not np.isnan(rows.max(initial=0)):
+                continue
+            nan = np.isnan(rows).any(tuple(range(3, rows.ndim))) & table.by_cell(table.known)[self.slab.cells]
+            if nan.any():
                 point, seed, row = np.unravel_index(nan.argmax(), nan.shape)
                 place = describe_cell(experiment.axes, self.slab.cells[point])
                 place += [f"seed={table.seeds[seed]}", f"step={experiment.record[row]}"]
