@@ -82,6 +82,14 @@ def test_curves_that_coincide_all_leave_their_colour_in_the_picture(every):
         assert (abs(pixels - list(bytes.fromhex(line.get_color()[1:]))).sum(-1) < 60).sum() > 10
 
 
+def test_markers_go_when_another_scale_parts_the_curves(tmp_path):
+    ax = ju.plot.curves(study(method=list("abc")).mean("seed") * np.array([[1], [10], [1e5]]))
+    assert [marker for *_, marker in entries(ax.get_legend()).values()] == ["o", "s", "None"]
+    ax.set_yscale("log")
+    ju.plot.save(ax, tmp_path / "figure.svg")
+    assert {marker for *_, marker in [*entries(ax.get_legend()).values(), *map(look, drawn(ax))]} == {"None"}
+
+
 def test_a_legend_moves_out_of_the_way(tmp_path):
     def is_outside(ax):
         ju.plot.save(ax, tmp_path / "figure.svg")

@@ -13,8 +13,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator
 
 from jaxudrl.analysis.metrics import at_last_step, require_metric
-from jaxudrl.plot import legends
-from jaxudrl.plot.looks import Looks, is_numeric, roles_of, selections, uncover
+from jaxudrl.plot import legends, markers
+from jaxudrl.plot.looks import Looks, is_numeric, roles_of, selections
 from jaxudrl.plot.style import as_text, axes_or_new, title_of
 
 _MAX_CURVES = 256  # On one axes.
@@ -66,8 +66,9 @@ class Frame:
         looks.add_colour_bar(self.axes)
         for ax, own in zip(self.axes, lines, strict=True):
             self._dress(ax)
-            for line in own if "marker" not in style else ():
-                uncover(ax, line)
+            for line in own if not any(name.startswith("marke") for name in style) else ():
+                markers.watch(line)
+            markers.uncover(ax)
         if self._roles.panels and not name_all:
             legends.place_shared(self.axes)
         else:

@@ -13,17 +13,16 @@ from matplotlib.lines import Line2D
 from matplotlib.transforms import ScaledTranslation
 
 from jaxudrl.analysis.metrics import texts_of
+from jaxudrl.plot import markers
 from jaxudrl.plot.style import COLOURS, as_text
 
 CURVE = "jaxudrl"  # The id of the lines that show data.
 COLOUR = "jaxudrl.colour"  # A coordinate that numbers the colours, if they are not in order.
 _DASHES = ("-", "--", "-.", ":", (0, (8, 2)), (0, (4, 1, 1, 1, 1, 1)), (0, (1, 3)), (0, (2.5, 4)))
-_MARKERS = "os^Dv<>PXph*"
 _STYLED = 4  # With more values than this, a dimension is better read from panels.
 _NAMED = 12  # Up to so many curves have a legend entry each. More numbers than this get a ramp.
 _MAX_PANELS = 36
 _MARKED_POINTS = 12
-_SPACED_POINTS = 30  # From here on, markers can be spread along a curve.
 
 
 class Roles(NamedTuple):
@@ -125,49 +124,15 @@ class Looks:
         pattern, along = turn * len(self._styles) + style, self._data[self._x]
         look: dict[str, Any] = {"color": self._ramp(self._ranks[hue]) if self._ramp else COLOURS[colour]}
         if not is_numeric(along) or along.size == 1:
-            return look | {"linestyle": "none", "marker": _marker(pattern)}
+            return look | {"linestyle": "none", "marker": markers.shape(pattern)}
         # Once the colours are used up, markers tell their turns apart if the styles have a meaning of their own.
         shape, dashes = divmod(pattern, len(_DASHES))
         if len(self._styles) > 1:
             shape, dashes = turn * -(-len(self._styles) // len(_DASHES)) + style // len(_DASHES), style % len(_DASHES)
         if shape or (self._x != "step" and along.size <= _MARKED_POINTS):
             look |= {
-                "marker": _marker(shape),
+                "marker": markers.shape(shape),
                 "markersize": 4,
-                "markevery": 0.15 if along.size > _SPACED_POINTS else None,
+                "markevery": 0.15 if along.size > markers.SPACED_POINTS else None,
             }
         return look | {"linestyle": _DASHES[dashes]}
-
-
-def _marker(number: int) -> str:
-    return _MARKERS[number] if number < len(_MARKERS) else f"${number}$"
-
-
-def uncover(ax: Axes, line: Line2D) -> None:
-    """If a line hides earlier ones, give them all markers that do not hide each other."""
-    x, y = np.asarray(line.get_xydata()).T
-    curves = [other for other in ax.lines if other.get_gid() == CURVE]
-    present, close = np.isfinite(y), 0.005 * np.ptp(ax.get_ylim())
-    if ax.get_yscale() == "log":
-        close = 0.01 * abs(y)
-
-    if len(curves) > _NAMED or line.get_transform() is not ax.transData:  # In a crowd, markers would hide more.
-        return
-
-    def is_hidden(other: Line2D) -> bool:
-        their_x, their_y = np.asarray(other.get_xydata()).T
-        shows_through = other.get_linestyle() != line.get_linestyle() != "-"
-        if shows_through or not np.array_equal(x, their_x) or not present.any():
-            return False
-        return bool((abs(y - their_y) <= close)[present].mean() > 0.5)
-
-    hidden = list(filter(is_hidden, curves[: curves.index(line)]))
-    for number, member in enumerate([*hidden, line] if hidden else []):
-        if member.get_marker() in ("None", "o"):
-            member.set_marker(_marker(number))
-        if len(x) > _SPACED_POINTS:  # They take turns along the curve.
-            member.set(
-                markevery=(0.04 + 0.25 * number / (len(hidden) + 1), 0.25), markersize=5, markerfacecolor="white"
-            )
-        else:  # They nest.
-            member.set(markersize=4 + 2.5 * number, markerfacecolor="none" if number else member.get_color())

@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from jaxudrl.plot import legends
+from jaxudrl.plot import legends, markers
 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 
@@ -25,6 +25,8 @@ def save(ax: Any, path: str | os.PathLike[str]) -> None:
     if Path(path).suffix.lower() not in (".png", ".pdf", ".svg"):
         raise ValueError(f"{path} must end in .png, .pdf or .svg.")
     Path(path).parent.mkdir(parents=True, exist_ok=True)
+    for panel in ax.figure.axes:  # Its scales may have changed since it was drawn on.
+        markers.uncover(panel)
     legends.check(ax.figure)
     with mpl.rc_context({"pdf.fonttype": 42}):
         ax.figure.savefig(path, dpi=150, bbox_inches="tight")
