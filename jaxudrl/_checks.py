@@ -7,8 +7,9 @@ can check its whole grid, and becomes NaN where it is invalid, so that it never 
 import math
 from collections.abc import Callable, Collection
 from contextvars import ContextVar
+from functools import partial, wraps
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +23,7 @@ MAX_ENTRIES = 2**28  # Of any one table: 1 GiB in float32.
 MAX_COUNT = 2**31 - 1
 
 Real = float | Array
+Check = TypeVar("Check", bound=Callable[..., Any])
 
 listener: ContextVar[Callable[[Array], None] | None] = ContextVar("listener", default=None)  # Of traced conditions.
 
@@ -130,10 +132,39 @@ def entries(name: str, array: Any, valid: Any, rule: str) -> Any:
     return array
 
 
+def _traced_once(check: Check) -> Check:
+    """On a traced value, a check becomes one cached call. Every call of `sweep` traces its builder anew."""
+
+    @partial(jax.jit, static_argnums=(1, 2, 3))
+    def traced_check(value: Array, name: str, args: tuple[Any, ...], keywords: tuple[Any, ...]) -> tuple[Array, Array]:
+        conditions: list[Array] = []
+        token = listener.set(conditions.append)
+        try:
+            return check(name, value, *args, **dict(keywords)), jnp.stack([x.all() for x in conditions]).all()
+        finally:
+            listener.reset(token)
+
+    @wraps(check)
+    def call(name: str, value: Any, *args: Any, **keywords: Any) -> Any:
+        if not is_traced(value):
+            return check(name, value, *args, **keywords)
+        checked, valid = traced_check(numbers(name, value), name, args, tuple(keywords.items()))
+        if listen := listener.get():
+            listen(valid)
+        return checked
+
+    return cast(Check, call)
+
+
+@jax.jit
+def _without_nan(arrays: list[Array]) -> Array:
+    return ~jnp.stack([jnp.isnan(x).any() for x in arrays]).any()
+
+
 def validity(*inputs: Any) -> Any:
     """Whether no traced input holds the NaN that a failed check leaves. True if nothing is traced."""
     traced = [x for x in jax.tree.leaves(inputs) if is_traced(x) and jnp.issubdtype(x.dtype, jnp.floating)]
-    return ~jnp.stack([jnp.isnan(x).any() for x in traced]).any() if traced else True
+    return _without_nan(traced) if traced else True
 
 
 def voided(results: Any, valid: Any) -> Any:
@@ -143,6 +174,7 @@ def voided(results: Any, valid: Any) -> Any:
     return jax.tree.map(lambda x: jnp.where(valid, x, jnp.nan) if x.dtype.kind == "f" else x, results)
 
 
+@_traced_once
 def finite(name: str, value: Any, dtype: Any = None) -> Any:
     """A new array of finite floats."""
     array = numbers(name, value)
@@ -151,6 +183,7 @@ def finite(name: str, value: Any, dtype: Any = None) -> Any:
     return entries(name, array, namespace(array).isfinite(array), f"it must be a finite {array.dtype} number")
 
 
+@_traced_once
 def real(name: str, value: Any, low: float = 0, high: float = np.inf, *, strict: bool = False) -> Any:
     """A finite scalar from `low` to `high`, which `strict` excludes. It may be traced."""
     array = numbers(name, value)
@@ -181,6 +214,7 @@ def sum_tolerance(nonzero: Any) -> Any:
     return (1e-4 * nonzero).clip(max=5e-3)
 
 
+@_traced_once
 def distributions(name: str, value: Any, dtype: Any = None, hint: str = "") -> Array:
     """Probabilities that sum to one over the last axis, renormalised if they nearly do."""
     array = finite(name, value, dtype)
@@ -194,8 +228,9 @@ def distributions(name: str, value: Any, dtype: Any = None, hint: str = "") -> A
     sums = array.sum(-1, dtype=np.float64 if xp is np else None)
     valid = abs(sums - 1) <= sum_tolerance((array > 0).sum(-1))
     sums = entries(f"The sum of {name}", sums, valid, f"probabilities must sum to 1{hint}")
-    if xp is np:  # Rows that are already normalised keep their bits, so saving loses nothing.
-        sums = np.where(abs(sums - 1) <= 4 * eps, 1, sums)
+    # Rows that are already normalised keep their bits: saving loses nothing, and the order of the sum has no say.
+    one = 1 if xp is np else 1 + (sums - jax.lax.stop_gradient(sums))
+    sums = xp.where(abs(sums - 1) <= 4 * eps, one, sums)
     array /= sums[..., None].astype(array.dtype)
     return constant(array)
 

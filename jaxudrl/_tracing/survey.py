@@ -61,7 +61,7 @@ def _open_survey() -> Survey | None:
 def require(condition: Array) -> None:
     """Demand that a traced condition holds at every point of the grid."""
     if survey := _open_survey():
-        survey.conditions.append(condition.all())
+        survey.conditions.append(condition.all() if condition.ndim else condition)
 
 
 def support(array: Any) -> np.ndarray | None:
