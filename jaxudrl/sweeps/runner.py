@@ -81,8 +81,8 @@ def _work(runner: _Runner, chunk: Chunk, seeds: np.ndarray, record: np.ndarray, 
     assert chunk.closure is not None
     deadline, (batch, closure) = time.monotonic() + seconds, chunk.closure
     step, first_row = chunk.step, int(np.searchsorted(record, chunk.step, "right"))
-    row, pieces = first_row, []
-    while step < steps and (step == chunk.step or time.monotonic() < deadline):
+    first_step, row, pieces = step, first_row, []
+    while step < steps and (step == first_step or time.monotonic() < deadline):
         begin = max(step, 0)
         limit = min(steps, begin + max(1, int(runner.steps_per_second * min(seconds, _CALL_SECONDS))))
         due = record[row : min(row + batch.stops, np.searchsorted(record, limit, "right"))]
