@@ -28,6 +28,14 @@ def world(x):
     return ju.MDP((1 - x) * KERNEL[0] + x * KERNEL[1], 3, REWARDS[0])
 
 
+def changing_world(x):
+    """A kernel per step, missing actions and a discount."""
+    kernels = jnp.stack([(1 - x * h) * KERNEL[0] + x * h * KERNEL[1] for h in range(3)]).astype(jnp.result_type(x))
+    return ju.MDP(
+        kernels, 3, REWARDS[0], available=REWARDS[1] >= np.minimum(0.4, REWARDS[1].max(1))[:, None], discount=1 - x
+    )
+
+
 def task(x):
     return ju.CommandExtension(world(x))
 
@@ -43,6 +51,7 @@ BUILDERS = {
     "sampled_at_one_step": lambda x: ju.eudrl.sampled(ju.CommandExtension(ju.envs.bandit(arms(x))), 1000, epsilon=x),
     "neural": lambda x: ju.eudrl.neural(task(x), 50, x / 100, updates=2, minibatch=16, replay=2),
     "ucbvi": lambda x: ju.explore.ucbvi(world(x), ju.bonuses.bernstein_freedman(30, x, 1e-4), ties="random"),
+    "changing_world": lambda x: ju.explore.ucbvi(changing_world(x), ju.bonuses.hoeffding(x / 10), ties="random"),
     "per_reward": lambda x: ju.explore.per_reward(world(x), REWARDS, ju.bonuses.hoeffding(x / 10)),
     "multi_objective": lambda x: ju.explore.multi_objective(world(x), REWARDS, scale=x / 10),
     "ucb_clip": lambda x: ju.explore.ucb_clip(world(x), x, 0.01, rewards=REWARDS, history=30),

@@ -6,56 +6,11 @@ import numpy as np
 import oracles
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from problems import KINDS, A, H, Problem, S
 
 import jaxudrl as ju
 from jaxudrl._tracing.target import tracing_for
 from jaxudrl.explore.targets import Target, payouts_of, world_of
-
-S, A, H = 9, 3, 4
-KINDS = {
-    "per_step": {"per_step": True},
-    "available": {"missing": True},
-    "discount": {"discount": 0.7},
-    "all_dense": {"per_step": True, "missing": True, "discount": 0.7},
-    "all_sparse": {"per_step": True, "missing": True, "discount": 0.7, "branching": 2},
-}
-
-
-class Problem:
-    """A random MDP, and its mathematics in NumPy on the tables as they were given."""
-
-    def __init__(self, per_step=False, missing=False, discount=1.0, branching=None, low=-2.0, high=3.0):
-        rng = np.random.default_rng(0)
-        kernels = np.stack([oracles.random_kernel(rng, S, A, branching) for _ in range(H if per_step else 1)])
-        self.available = np.ones((S, A), bool)
-        if missing:
-            self.available = (rng.random((S, A)) < 0.5) | (np.arange(A) == 1 + np.arange(S)[:, None] % 2)
-        self.kernel, self.discount = np.broadcast_to(kernels, (H, S, A, S)), discount
-        self.reward, self.initial = rng.uniform(low, high, (S, A)), rng.dirichlet(np.ones(S))
-        transition = np.where(self.available[..., None], kernels if per_step else kernels[0], np.nan)
-        reward = np.where(self.available, self.reward, np.nan)
-        self.mdp = ju.MDP(transition, H, reward, self.initial, available=self.available, discount=discount)
-        self.policy = rng.random((H, S, A)) * self.available
-        self.policy /= self.policy.sum(-1, keepdims=True)
-
-    def q(self, policy=None, reward=None):
-        """Q `[H, S, A]` and the value at the start, of actions, of probabilities, or optimal."""
-        q, values = np.zeros((H, S, A)), np.zeros(S)
-        policy = np.eye(A)[policy] if np.ndim(policy) == 2 else policy
-        for h in reversed(range(H)):
-            q[h] = (self.reward if reward is None else reward) + self.discount * self.kernel[h] @ values
-            values = np.where(self.available, q[h], -np.inf).max(1) if policy is None else (policy[h] * q[h]).sum(1)
-        return np.where(self.available, q, -np.inf), values @ self.initial
-
-    def error(self, policy, reward=None):
-        return self.q(None, reward)[1] - self.q(policy, reward)[1]
-
-    def occupancy(self):
-        mass, found = self.initial, []
-        for h in range(H):
-            found.append(mass[:, None] * self.policy[h])
-            mass = np.einsum("sa,sat->t", found[-1], self.kernel[h])
-        return np.stack(found)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -118,3 +73,110 @@ def test_what_is_paid_has_the_right_mean_and_variance(kind, branching):
     oracles.assert_mean(paid**2, (weights * amounts**2).sum((1, 2, 3, 4)) + variance)
     possible = np.broadcast_to(amounts, weights.shape)[(problem.kernel[..., None] * chances) > 0]
     assert_allclose([payouts.low, payouts.high], [possible.min(), possible.max()], rtol=1e-6)
+
+
+def test_gaussian_noise_stops_in_terminal_states():
+    mdp = ju.MDP([[[0, 1.0]], [[0, 1.0]]], 3, [[2.0], [5.0]], terminal=[1], reward_noise=1.0)
+    world, key = world_of(mdp), jax.random.key(0)
+    paid = payouts_of(world, mdp).paid(key, world.play(key, jnp.zeros((3, 2), int)))
+    assert paid[0] not in (0, 2)
+    assert_array_equal(paid[1:], 0)
+
+
+def test_putermans_inventory():
+    """Markov Decision Processes (1994), section 4.6: room for three units, and no order beyond it."""
+    transition, reward = np.zeros((4, 4, 4)), np.full((4, 4), -np.inf)
+    for stock, order in np.argwhere(np.add.outer(range(4), range(4)) <= 3):
+        held = stock + order
+        reward[stock, order] = -(4 + 2 * order if order else 0) - held
+        for demand, chance in enumerate([0.25, 0.5, 0.25]):
+            transition[stock, order, max(held - demand, 0)] += chance
+            reward[stock, order] += chance * 8 * min(held, demand)
+    solution = ju.dp.solve(ju.MDP(transition, 3, reward, available=np.isfinite(reward)))
+    assert_allclose(solution.values[0], np.array([67, 129, 194, 227]) / 16)
+    assert_array_equal(solution.policy, [[3, 0, 0, 0], [2, 0, 0, 0], [0, 0, 0, 0]])
+
+
+def test_pymdptoolboxs_forest():
+    wait, cut = [[0.1, 0.9, 0], [0.1, 0, 0.9], [0.1, 0, 0.9]], [[1, 0, 0]] * 3
+    forest = ju.MDP(np.stack([wait, cut], 1), 3, [[0, 0], [0, 1], [4, 2]], discount=0.9)
+    assert_allclose(ju.dp.solve(forest).values[0], [2.6973, 5.9373, 9.9373], rtol=1e-6)
+
+
+def corridor(length, horizon, reward, **options):
+    """The actions go left, stay and go right. The last state is terminal."""
+    transition = np.eye(length)[np.clip(np.arange(length)[:, None] + [-1, 0, 1], 0, length - 1)]
+    return ju.MDP(transition, horizon, reward, terminal=[length - 1], **options)
+
+
+def test_the_soonest_optimal_action_does_not_dawdle():
+    prize = np.zeros((5, 3))
+    prize[3, 2] = 1
+    mdp = corridor(5, 12, prize)
+    first, soonest = ju.dp.solve(mdp), ju.dp.solve(mdp, ties="soonest")
+    assert first.policy[0, 0] == 0
+    assert_array_equal(soonest.policy[:9, :4], 2)
+    assert_array_equal(ju.dp.evaluate(mdp, soonest.policy).values, first.values)
+    # A smaller prize at once is no tie, and an offset changes nothing.
+    prize[0, 0] = 1e-3
+    tempted = ju.dp.solve(mdp.replace(reward=prize + 100), ties="soonest").policy
+    assert_array_equal(tempted[:9, 0], [0] * 8 + [2])
+    with pytest.raises(ValueError, match="Unknown ties"):
+        ju.dp.solve(mdp, ties="random")
+
+
+def test_a_discount_hides_no_distant_goal_behind_a_step_cost():
+    mdp = corridor(60, 80, np.full((60, 3), -0.1), discount=0.5)
+    assert_array_equal(ju.dp.solve(mdp).policy[0, :-1], 2)
+    assert_allclose(ju.dp.gaps(mdp)[0, :-1, 1], 0.1 * 0.5 ** np.arange(59, 0, -1), rtol=1e-5)
+
+
+def test_a_discount_keeps_ties_and_its_own_last_digits():
+    # 0.9 at once, or 1 a step later.
+    transition = np.eye(3)[[[2, 1], [2, 2], [2, 2]]]
+    assert not ju.dp.gaps(ju.MDP(transition, 2, [[0.9, 0], [1, 1], [0, 0]], discount=0.9))[0].any()
+    annuity = ju.MDP([[[1.0, 0]], [[0, 1.0]]], 10_000, [[1.0], [0]], discount=0.9999)
+    assert ju.dp.solve(annuity).values[0, 0] == pytest.approx((1 - 0.9999**10_000) / 1e-4, rel=2e-7)
+
+
+def test_a_traced_discount_may_be_zero_and_has_a_gradient():
+    def value(discount):
+        return ju.dp.solve(ju.MDP([[[1.0]]], 3, [[2.0]], discount=discount)).values[0, 0]
+
+    found = jax.vmap(jax.value_and_grad(value))(jnp.array([0, 0.5, 1, 1.5]))
+    assert_allclose(found[0], [2, 3.5, 6, np.nan])
+    assert_allclose(found[1][:3], [2, 4, 6])
+
+
+def test_errors_at_a_long_horizon_with_a_kernel_per_step():
+    horizon, rng = 1100, np.random.default_rng(0)
+    mdp = ju.MDP(rng.dirichlet(np.ones(3), (horizon, 3, 2)), horizon, rng.random((3, 2)), discount=0.999)
+    world, policy = world_of(mdp), rng.dirichlet(np.ones(2), (horizon, 3))
+    gaps, kernel, best = Target.of(world, mdp, None).gaps, np.asarray(mdp.transition, float), np.zeros(3)
+    rules, values = np.stack([policy, np.eye(2)[policy.argmax(-1)]], 1), np.zeros((2, 3))
+    for h in reversed(range(horizon)):
+        best = (np.asarray(mdp.reward) + 0.999 * kernel[h] @ best).max(1)
+        values = (rules[h] * (np.asarray(mdp.reward) + 0.999 * np.einsum("sat,pt->psa", kernel[h], values))).sum(-1)
+    found = [world.error(gaps, jnp.asarray(given)) for given in (policy, policy.argmax(-1))]
+    assert_allclose(found, best[0] - values[:, 0], rtol=1e-5)
+
+
+def test_reachable_states_follow_the_kernel_of_each_step():
+    transition = np.stack([np.roll(np.eye(8), shift, 1)[:, None] for shift in (1, 3, 2)])
+    assert_array_equal(ju.dp.reachable(ju.MDP(transition, 3)), np.eye(8, dtype=bool)[[0, 1, 4]])
+
+
+@pytest.mark.parametrize("policy", [[1, 0, 0], [[0.5, 0.5, 0], [1, 0, 0], [1, 0, 0]]])
+def test_a_policy_that_takes_an_unavailable_action_is_refused(policy):
+    mdp = corridor(3, 2, np.ones((3, 3)), available=[[1, 0, 1], [1, 1, 1], [1, 1, 1]])
+    with pytest.raises(ValueError, match="not available"):
+        ju.dp.evaluate(mdp, policy)
+    assert np.isnan(jax.jit(lambda policy: ju.dp.occupancy(mdp, policy))(np.array(policy))).all()
+
+
+@pytest.mark.parametrize("row", [-1, 0, 7, [0.0, 0, 0], [np.nan] * 3, [1.0, 0, 0], [np.inf, -np.inf, 2]])
+def test_a_policys_rows_in_terminal_states_may_be_anything(row):
+    mdp = corridor(3, 4, np.ones((3, 3)), available=[[1, 1, 1], [1, 1, 1], [0, 1, 1]])
+    policy = np.array([2, 2, row]) if np.ndim(row) == 0 else np.array([[0, 0, 1.0], [0, 0, 1.0], row])
+    assert_array_equal(ju.dp.evaluate(mdp, policy).values[0], [2, 1, 0])
+    assert_array_equal(jax.jit(ju.dp.occupancy)(mdp, policy)[-1], [[0, 0, 0], [0, 0, 0], [0, 1, 0]])

@@ -21,6 +21,7 @@ class Discount(NamedTuple):
     @staticmethod
     def of(discount: Any, horizon: int, dtype: Any) -> "Discount | None":
         if checks.is_traced(discount):
+            discount = jnp.asarray(discount, dtype)
             later = discount ** jnp.arange(1, horizon, dtype=dtype)
             weights = jnp.concatenate([jnp.ones(1, dtype), later])
             # A parallel sum rounds each prefix in its own way, and none may exceed a longer one.

@@ -21,6 +21,7 @@ from jaxudrl._ops.kernel import Kernel
 from jaxudrl._ops.wide import Wide
 
 _LONG_HORIZON = 1024  # Over more steps an ordinary sum of gaps could drift by a part in 10,000.
+_CANDIDATES = 32  # So many states offer their best reward as the usual one.
 
 
 class Spacing(NamedTuple):
@@ -105,22 +106,42 @@ def optimal(
     Actions outside `allowed` `[1 or H, A, S]` get a Q of -inf and an infinite gap.
     """
     common, spacing = common_part(wide.rounded(reward)), Spacing.of(wide.rounded(reward)).harmonic
-    rest, expect = Wide.of(reward) - common[:, None, None], _expectation(kernel, discount)
+    expect = _expectation(kernel, discount)
 
-    def back(after: tuple[Wide, Array, Wide], step: Array) -> tuple[tuple[Wide, Array, Wide], Optimum]:
-        values, size, left_out = after
-        q = stored(expect(values, step) + _at(rest, step))
-        q = q if allowed is None else wide.only(at_step(allowed, step), q)
-        left_out = discounted(discount, left_out) + at_step(common, step)
-        values, gaps = wide.best_and_gaps(q)
-        # Rewards of both signs cancel, so the values themselves would understate the rounding.
-        sizes = lax.stop_gradient(abs(at_step(rest.high, step)) + kernel.at(step).expect(discounted(discount, size)))
-        size = largest(jnp.where(gaps == 0, sizes, 0))
-        gaps = without_rounding(gaps, jnp.maximum(sizes, size), spacing, kernel.n_slots)
-        return (values, size, left_out), Optimum((q + left_out).high, gaps)
+    def relative_to(offset: Array) -> tuple[Optimum, Array]:
+        """With it comes the size `[H, S]` of the sums behind each state's value."""
+        rest = Wide.of(reward) - offset[:, None, None]
+        # Equal rewards were rounded alike, so those that equal the offset add no doubt.
+        terms = jnp.where(rest.high == 0, 0, abs(rest.high) + abs(offset - common)[:, None, None])
 
-    zeros = jnp.zeros(kernel.n_states, common.dtype)
-    return lax.scan(back, (Wide.of(zeros), zeros, Wide.of(zeros[0])), jnp.arange(horizon), reverse=True)[1]
+        def back(after: tuple[Wide, Array, Wide], step: Array) -> tuple[tuple[Wide, Array, Wide], Any]:
+            values, size, left_out = after
+            q = stored(expect(values, step) + _at(rest, step))
+            q = q if allowed is None else wide.only(at_step(allowed, step), q)
+            left_out = discounted(discount, left_out) + at_step(offset, step)
+            values, gaps = wide.best_and_gaps(q)
+            # Rewards of both signs cancel, so the values themselves would understate the rounding.
+            sizes = lax.stop_gradient(at_step(terms, step) + kernel.at(step).expect(discounted(discount, size)))
+            size = largest(jnp.where(gaps == 0, sizes, 0))
+            gaps = without_rounding(gaps, jnp.maximum(sizes, size), spacing, kernel.n_slots)
+            return (values, size, left_out), (Optimum((q + left_out).high, gaps), size)
+
+        zeros = jnp.zeros(kernel.n_states, common.dtype)
+        return lax.scan(back, (Wide.of(zeros), zeros, Wide.of(zeros[0])), jnp.arange(horizon), reverse=True)[1]
+
+    if discount is None:
+        return relative_to(common)[0]
+    # A discount shrinks the gaps that a distant goal causes, until a cost at every step drowns them.
+    (q, gaps), sizes = lax.map(relative_to, jnp.stack([common, _usual_part(wide.rounded(reward), common)]))
+    return Optimum(q[0], jnp.where((sizes[1] < sizes[0])[:, None], gaps[1], gaps[0]))
+
+
+def _usual_part(reward: Array, common: Array) -> Array:
+    """For each step, a best reward that many states have, other than the `common_part`."""
+    best = lax.stop_gradient(reward).max(-2)
+    candidates = best[:, :: -(-best.shape[1] // _CANDIDATES)]
+    votes = (candidates[..., None] == best[:, None]).sum(-1) * (candidates != common[:, None])
+    return jnp.where(votes == votes.max(-1, keepdims=True), candidates, -jnp.inf).max(-1)
 
 
 @jax.jit
