@@ -52,12 +52,14 @@ def plan(
 
     This is the planning phase of Wu, Braverman and Yang's slides. The policy is greedy for
     `Q_h = min(H, r_h + bonus + Phat V_{h+1})`, with `Q_h = H` for a pair that was never tried.
+    A discount multiplies `V_{h+1}`, and lowers the cap H to the sum of its first H powers.
 
     Args:
         mdp: the true MDP. Only the errors use its kernel.
         counts: an explorer's `state.counts`, or `[S, A, S']` integers. Leading axes, such as the
             seeds of `ju.final_states`, come back in the result.
         rewards: `[R, S, A]` or `[R, H, S, A]`. One `[S, A]` reward, and the default `mdp.reward`, give no R axis.
+            They are paid as given, in terminal states too. An unavailable action's may be anything.
         bonus: by default UCB-Clip's, `sqrt(H² / (2 n))`. None plans on the plain estimate.
         per_step: whether an array of counts is `[H, S, A, S']`, as it must be if the kernel is per step.
             An explorer's counts say so themselves.
@@ -148,15 +150,16 @@ def plan_mixture(
     return for_each_run(planner, (counts, log), counts.arrivals.shape[:-2])
 
 
-def plan_commands(task: CommandExtension, counts: Any) -> Array:
+def plan_commands(task: CommandExtension, counts: Any, *, per_step: bool = False) -> Array:
     """The policy `[H, G, S, A]` that is best for every command on the estimated kernel.
 
     For each goal it is greedy for `Q_h = Phat V_{h+1}`, where the last V is 1 in the states that
     fulfil the goal. There is no bonus. A pair that was never tried counts as sure to succeed.
 
     Args:
-        task: its goals and horizon are used, not its kernel.
-        counts: as in `plan`.
+        task: its goals, horizon and available actions are used, not its kernel or discount.
+        counts: as in `plan`. Counts per step are pooled, unless the kernel is per step.
+        per_step: as in `plan`.
 
     Example:
         ```python
@@ -165,7 +168,7 @@ def plan_commands(task: CommandExtension, counts: Any) -> Array:
         print(task.metrics(ju.explore.plan_commands(task, state.counts))["objective"])  # 0.6
         ```
     """
-    (runs, in_order, valid), model = checked_counts(require_task(task).mdp, counts), model_of(task)
+    (runs, in_order, valid), model = checked_counts(require_task(task).mdp, counts, per_step), model_of(task)
     policy = for_each_run(
         lambda: lambda run: _command_policy(task.mdp, model, run, in_order), runs, runs.arrivals.shape[:-2]
     )

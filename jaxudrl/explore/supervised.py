@@ -44,7 +44,9 @@ def ucbvi(mdp: MDP, bonus: Bonus | None, *, ties: str = "first", per_step: bool 
 
         Q_h = min(previous Q_h, H, r_h + bonus + Phat V_{h+1}),  V_h = max_a Q_h
 
-    `Q_h = H` for a pair that was never tried. The next episode is greedy for Q.
+    `Q_h = H` for a pair that was never tried. The next episode is greedy for Q. A discount
+    multiplies `V_{h+1}`, and lowers the cap H to the sum of its first H powers. An unavailable
+    action's Q is -inf.
 
     Args:
         mdp: rewards outside [0, 1] are mapped onto it. Results are in the user's units.

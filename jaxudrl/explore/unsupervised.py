@@ -80,7 +80,8 @@ def reward_free(
         to explore:  Q_h = min(H, bonus + growth * Phat V_{h+1})
         to plan:     Q_h = min(H, r_h + planning_bonus + Phat V_{h+1})
 
-    In both, `Q_h = H` for a pair that was never tried.
+    In both, `Q_h = H` for a pair that was never tried. A discount multiplies `V_{h+1}`, and lowers
+    the cap H to the sum of its first H powers. Only available actions are taken.
 
     Args:
         mdp: exploration never reads its reward.
