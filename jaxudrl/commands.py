@@ -39,6 +39,7 @@ class CommandExtension(Validated):
     Args:
         mdp: the environment. Its horizon is the longest command; its reward and discount are not used.
             No policy takes an unavailable action, and a policy's rows in terminal states may hold anything.
+            With a kernel per step, every first command must have `h = H`, so that `H - h` is the step.
         goal_map: `[S]`, the goal that each state fulfils. Default: each state is its own goal.
         commands: `[H, G, S]` or `[H, G]`, the probability that the first command is `(h, g)`,
             given the first state. Default: `h = H` and a uniform goal.
@@ -61,7 +62,7 @@ class CommandExtension(Validated):
     _static = ("_origin",)
 
     def __init__(self, mdp: MDP, goal_map: Table | None = None, commands: Table | None = None) -> None:
-        H, S = require_mdp(mdp, FEATURES.keys() - {"per_step"}).horizon, mdp.n_states
+        H, S = require_mdp(mdp, FEATURES).horizon, mdp.n_states
         goals = checks.numbers("goal_map", np.arange(S) if goal_map is None else goal_map)
         checks.shape("goal_map", goals, S=(S,))
         if commands is not None:
@@ -80,7 +81,7 @@ class CommandExtension(Validated):
             _origin=None,
             goal_map=checks.constant(checks.indices("goal_map", goals, G, "the goals in commands")),
             # Integers have no NaN, so the commands carry that of a goal map found invalid under jit.
-            commands=checks.voided(_checked_commands(table, mdp), numbered(goals, G)),
+            commands=checks.voided(_timed(_checked_commands(table, mdp), mdp), numbered(goals, G)),
         )
 
     @property
@@ -148,7 +149,8 @@ class CommandExtension(Validated):
         end = H * G * S
         checks.problem_size(end + 1, A)
         blocks = np.eye(H * G, k=-G, dtype=self.mdp.dtype)  # Each step lowers h and keeps g.
-        moves = blocks[:, None, None, :, None] * self.mdp.transition[:, :, None, :]
+        kernel = self.mdp.transition if self.mdp.transition.ndim == 3 else self.mdp.transition[::-1].repeat(G, 0)
+        moves = blocks[:, None, None, :, None] * kernel[..., None, :]
         transition = jnp.pad(moves.reshape(end, A, end), ((0, 1), (0, 0), (0, 1)))
         transition = transition.at[: G * S, :, end].set(1).at[end, :, end].set(1)
         reward = jnp.pad(self.q_values()[0].reshape(G * S, A), ((0, end + 1 - G * S), (0, 0)))
@@ -248,6 +250,19 @@ def numbered(indices: Table, count: int) -> Any:
         return True
     table = jnp.asarray(indices)
     return ((table >= 0) & (table < count) & (table % 1 == 0)).all()
+
+
+def _timed(commands: Array, mdp: MDP) -> Array:
+    """The commands, if their horizon tells the step wherever the kernel depends on it."""
+    if mdp.transition.ndim == 3:
+        return commands
+    table, initial = checks.numbers("commands", commands), checks.numbers("initial", mdp.initial)
+    full = (np.arange(mdp.horizon) == mdp.horizon - 1)[:, None, None]
+    rule = (
+        "this MDP depends on the step, which a command tells only if every first command has the full horizon. "
+        "Give the others probability 0, or make the step part of the state"
+    )
+    return checks.constant(checks.entries("commands", table, full | (table * initial == 0), rule))
 
 
 def _checked_commands(table: Any, mdp: MDP) -> Array:

@@ -31,11 +31,12 @@ def all_trajectories(task, policy):
     kernel, start = np.asarray(task.mdp.transition, float), np.asarray(task.commands * task.mdp.initial, float)
 
     def continued(chance, left, goal, states, actions):
+        moves = kernel[len(actions) % len(kernel), states[-1]] if kernel.ndim == 4 else kernel[states[-1]]
         if not left:
             yield chance, goal, states, actions
             return
-        for action, after in np.argwhere(kernel[states[-1]]):
-            step = policy[left - 1, goal, states[-1], action] * kernel[states[-1], action, after]
+        for action, after in np.argwhere(moves):
+            step = policy[left - 1, goal, states[-1], action] * moves[action, after]
             yield from continued(chance * step, left - 1, goal, (*states, after), (*actions, action))
 
     for h, goal, state in np.argwhere(start):

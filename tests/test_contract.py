@@ -40,6 +40,17 @@ def task(x):
     return ju.CommandExtension(world(x))
 
 
+def to_go(x):
+    """With a kernel for each step, a missing action and random rewards."""
+    kernel, paid = jnp.array([[arms(x)] * 2, [arms(1 - x)] * 2]), [[0.5, 0.25], [0.75, 0]]
+    options = {"available": [[True, True], [False, True]], "reward_noise": "bernoulli"}
+    return ju.eudrl.ReturnToGo(ju.MDP(kernel, 2, paid, **options))
+
+
+def sharpened(task, power):
+    return lambda weights, policy: ju.eudrl.update_rule(task)(weights**power, policy)
+
+
 def arms(x):
     return jnp.array([[x, 1 - x], [0.4, 0.6]])
 
@@ -50,6 +61,7 @@ BUILDERS = {
     "sampled": lambda x: ju.eudrl.sampled(task(x), 50, epsilon=x),
     "sampled_at_one_step": lambda x: ju.eudrl.sampled(ju.CommandExtension(ju.envs.bandit(arms(x))), 1000, epsilon=x),
     "neural": lambda x: ju.eudrl.neural(task(x), 50, x / 100, updates=2, minibatch=16, replay=2),
+    "return_to_go": lambda x: ju.eudrl.sampled(to_go(x), 50, update=sharpened(to_go(x), 1 + x), behaviour="uniform"),
     "ucbvi": lambda x: ju.explore.ucbvi(world(x), ju.bonuses.bernstein_freedman(30, x, 1e-4), ties="random"),
     "changing_world": lambda x: ju.explore.ucbvi(changing_world(x), ju.bonuses.hoeffding(x / 10), ties="random"),
     "per_reward": lambda x: ju.explore.per_reward(world(x), REWARDS, ju.bonuses.hoeffding(x / 10)),
@@ -72,7 +84,7 @@ def one_run(name):
 
 def test_every_public_algorithm_is_covered():
     public = {name: getattr(module, name) for module in (ju.eudrl, ju.explore) for name in module.__all__}
-    factories = {name for name, f in public.items() if f.__annotations__["return"] is ju.Algorithm}
+    factories = {name for name, f in public.items() if f.__annotations__.get("return") is ju.Algorithm}
     assert factories - BUILDERS.keys() == {"reward_free"}  # The named explorers call it.
 
 

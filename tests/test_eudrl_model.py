@@ -52,6 +52,36 @@ def test_missing_actions_match_enumeration(variant, float64):
     assert_allclose(after(ju.eudrl.exact(task, policy, **variant)), expected, atol=1e-12)
 
 
+@pytest.mark.parametrize(
+    ("states", "horizon", "segments"), [(4, 3, "all"), (9, 4, "all"), (9, 3, "trailing"), (4, 1, "diagonal")]
+)
+def test_a_kernel_per_step_matches_enumeration(states, horizon, segments, float64):
+    task = ju.CommandExtension(rich_mdp(4, True, states, horizon), np.arange(states) % 3)
+    policy = some_policy(task)
+    weights = oracles.segment_counts(task, oracles.all_trajectories(task, policy), segments)
+    assert_allclose(ju.eudrl.segment_weights(task, policy, segments), weights, atol=1e-13)
+    if segments != "trailing":
+        return
+    values, q = np.eye(3)[:, task.goal_map], []
+    for kernel in np.asarray(task.mdp.transition)[::-1]:
+        q.append(np.einsum("sat,gt->gsa", kernel, values))
+        values = q[-1].max(-1)
+    assert_array_equal(task.optimal_policy() > 0, (np.max(q, -1, keepdims=True) - q < 1e-12) & task.mdp.available)
+    assert_allclose(oracles.value(task.to_mdp()), task.optimal_objective())
+    batch = ju.sampling.trajectories(KEY, task, policy, 50_000)
+    counts = ju.eudrl.count_segments(task, batch, segments)  # Of one length, a trajectory has one.
+    assert (abs(counts - 50_000 * weights) <= 4.5 * np.sqrt(50_000 * weights) + 2 * (weights > 0)).all()
+    chance, goal, path, actions = next(oracles.all_trajectories(task, policy))
+    assert_allclose(ju.eudrl.segment_probability(task, policy, (3, int(goal)), path, actions), chance / 6)
+
+
+def test_a_kernel_per_step_needs_commands_that_tell_the_step():
+    with pytest.raises(ValueError, match="full horizon"):
+        ju.CommandExtension(rich_mdp(0, True), commands=np.full((3, 4), 1 / 12))
+    with pytest.raises(ValueError, match="one kernel for all steps"):
+        ju.eudrl.check_lemma(ju.CommandExtension(rich_mdp(0, True)))
+
+
 def test_nothing_gives_a_missing_action_any_probability():
     task = ju.CommandExtension(rich_mdp(1))
     missing, uniform = ~task.mdp.available, task.uniform_policy()
@@ -119,11 +149,13 @@ def paid_episodes(mdp, rule):
     return found
 
 
-@pytest.mark.parametrize("kind", ["outcomes", "bernoulli"])
+@pytest.mark.parametrize("kind", ["outcomes", "bernoulli", "per step"])
 def test_returns_are_those_paid(kind, float64):
     mdp = rich_mdp(3, horizon=2)
     if kind == "bernoulli":
         mdp = mdp.replace(reward=np.asarray(abs(mdp.reward)), reward_noise="bernoulli")
+    if kind == "per step":
+        mdp = mdp.replace(reward=np.random.default_rng(0).integers(-2, 3, (2, 4, 3)), terminal=mdp.terminal)
     task, _, returns = ju.eudrl.with_returns(mdp)
     expected, uniform = np.zeros(len(returns)), mdp.available / mdp.available.sum(1, keepdims=True)
     for chance, _, _, rewards in paid_episodes(mdp, lambda states, *_: uniform[states[-1]]):

@@ -66,14 +66,14 @@ class CommandModel(NamedTuple):
 
     def flow_by_goal(self, initial: Array, policy: Array) -> Array:
         """P(state and action at each time | the first command is `(H, g)`), in the inner layout."""
-        H, S, G = self.start.shape
+        H, G, S, _ = policy.shape
         entering = jnp.pad(jnp.broadcast_to(initial[None, :, None], (1, S, G)), ((0, H - 1), (0, 0), (0, 0)))
         policy = inner_layout(policy)
         return bellman.forward(self.kernel, entering, policy)[:, None] * policy
 
-    def last_goals(self, flow: Array) -> Array:
-        """`[G, G']`: the probability that each first goal of `flow_by_goal` ends in each goal."""
-        return einsum("asg,asx->gx", flow[-1], self.kernel.expect(self.fulfils()))
+    def at_the_end(self, flow: Array, table: Array) -> Array:
+        """`[G, X]`: the mean of an `[S, X]` table in the last state, for each first goal of `flow_by_goal`."""
+        return einsum("asg,asx->gx", flow[-1], self.kernel.at(len(flow) - 1).expect(table))
 
     def reachable(self) -> Array:
         """Whether some policy can reach each `(h, g, s)`."""

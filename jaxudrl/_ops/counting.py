@@ -37,7 +37,7 @@ def segment_counter(
     # A binomial draw costs about as much as 50 trajectories of one step.
     if H == 1 and batch_size > 50 * G * S * model.kernel.n_actions:
         # A large binomial feels the last bit of W, so W must not depend on whether the kernel is stored sparsely.
-        dense = Kernel(model.kernel.dense().transpose(2, 1, 0))
+        dense = Kernel(model.kernel.at(0).dense().transpose(2, 1, 0))
         return partial(_counts_of_one_step, model._replace(kernel=dense), batch_size, chosen)
     return partial(_counts, Simulator.of(model, initial, commands), model.goal_map, batch_size, chosen)
 

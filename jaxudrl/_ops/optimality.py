@@ -36,29 +36,33 @@ class _Values(NamedTuple):
 
 def by_state(kernel: Kernel, transition: Array) -> Kernel:
     """The same kernel with one list of successors for all of a state's actions."""
-    support = None if kernel.successors is None or kernel.successors.shape[1] == 1 else survey.support(transition)
+    support = None if kernel.successors is None or kernel.successors.shape[-2] == 1 else survey.support(transition)
     if support is None:
         return Kernel(kernel.weights, kernel.successors)
-    (S, A, _), possible = support.shape, support.any(1)
-    successors = np.argsort(~possible, kind="stable")[:, : possible.sum(1).max()].T[:, None].astype(np.int32)
-    weights = checks.numbers("transition", transition)[np.arange(S), np.arange(A)[:, None], successors]
+    (*steps, S, A, _), possible = support.shape, support.any(-2)
+    listed = np.argsort(~possible, kind="stable")[..., : possible.sum(-1).max()]
+    successors = listed.swapaxes(-1, -2)[..., None, :].astype(np.int32)
+    step = [np.arange(H).reshape(H, 1, 1, 1) for H in steps]
+    weights = checks.numbers("transition", transition)[*step, np.arange(S), np.arange(A)[:, None], successors]
     return Kernel(checks.constant(weights), checks.constant(successors))
 
 
 def suboptimal(kernel: Kernel, goal_map: Array, goals: int, horizon: int) -> Array:
-    """Whether each action is worse than the best, `[time, A, S, G]`, for a kernel from `by_state`."""
+    """Whether each action is worse than the best, `[time, A, S, G]`, in the last steps of a kernel from `by_state`."""
     kernel = kernel._replace(weights=lax.stop_gradient(kernel.weights))
-    if horizon == 1:  # Values are 0 or 1, and no others are needed: far less to compile.
+    steps = jnp.arange(len(kernel.weights) - horizon, len(kernel.weights)) if kernel.per_step else None
+    entries = kernel.n_slots * kernel.n_actions * kernel.n_states
+    if horizon == 1 and goals * entries <= _ENTRIES_AT_ONCE:  # Values are 0 or 1: far less to compile.
+        kernel = kernel.at(len(kernel.weights) - 1)
         fulfils = (goal_map[:, None] == jnp.arange(goals)).astype(kernel.weights.dtype) * 2.0**_LEAD
-        if goals * kernel.weights.size <= _ENTRIES_AT_ONCE:
-            return _compare(kernel.weights[..., None], _after(kernel, fulfils))[0][None]
-    blocks = -(-goals // max(_ENTRIES_AT_ONCE // kernel.weights.size, 1))
+        return _compare(kernel.weights[..., None], _after(kernel, fulfils))[0][None]
+    blocks = -(-goals // max(_ENTRIES_AT_ONCE // entries, 1))
 
     def of_goals(some: Array) -> Array:
         fulfils = goal_map[:, None] == some
         high = fulfils.astype(kernel.weights.dtype) * 2.0**_LEAD
         last = _Values(high, jnp.zeros_like(high), jnp.zeros_like(high), jnp.where(fulfils, 0, _NOTHING))
-        return lax.scan(lambda values, _: _back(kernel, values), last, length=horizon, reverse=True)[1]
+        return lax.scan(lambda values, step: _back(kernel.at(step), values), last, steps, horizon, reverse=True)[1]
 
     if blocks == 1:
         return of_goals(jnp.arange(goals))

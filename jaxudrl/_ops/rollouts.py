@@ -90,7 +90,7 @@ class Player:
             for_action, for_move = noise(time)
             # Past its end a trajectory follows any valid rule.
             action = self._choose(jnp.maximum(command - time * G, 0) * S + state, for_action)
-            return action, move(simulator.kernel, simulator.moves, state, action, for_move)[1]
+            return action, move(simulator.kernel, simulator.moves, state, action, for_move, time)[1]
 
         # Nothing is negative, which spares the corrections of // and %.
         return Played(*_walk(act, first, H), lax.div(command, np.int32(G)) + 1, lax.rem(command, np.int32(G)))

@@ -27,7 +27,9 @@ def for_first(table: Array) -> Array:
 
 @jax.jit
 def for_moves(kernel: Kernel) -> Array:
-    """Thresholds `[A, S, K]` for `draws.move`. A row with few successors is summed in order, others by state."""
+    """Thresholds `[(H,) A, S, K]` for `draws.move`. A row with few successors is summed in order, others by state."""
+    if kernel.per_step:
+        return jax.vmap(for_moves)(kernel)
     rows = lax.stop_gradient(kernel.weights).transpose(1, 2, 0)
     if rows.shape[-1] <= _GROUP:
         return thresholds(rows)

@@ -54,8 +54,9 @@ def _trailing(kernel: Kernel, policy: Array, flow: Array, starts: range | None, 
     `reach[s, g', x]` = P(goal x at the end | s, the policy under (h, g')).
     """
     no_steps = jnp.repeat(fulfils[:, None], policy.shape[-1], 1)
-    in_full = (policy[:-1], flow[:-1]) if starts else (policy, flow)
-    reach, weights = lax.scan(lambda reach, inputs: _expect_and_mix(kernel, reach, *inputs), no_steps, in_full)
+    by_horizon = jnp.arange(len(policy))[::-1] if kernel.per_step else None, policy, flow
+    in_full = jax.tree.map(lambda table: table[:-1], by_horizon) if starts else by_horizon
+    reach, weights = lax.scan(lambda reach, x: _expect_and_mix(kernel.at(x[0]), reach, *x[1:]), no_steps, in_full)
     weights = jnp.moveaxis(weights, 0, 2)
     if not starts:
         return weights
@@ -65,15 +66,21 @@ def _trailing(kernel: Kernel, policy: Array, flow: Array, starts: range | None, 
 def _all(kernel: Kernel, policy: Array, flow: Array, starts: range | None, fulfils: Array) -> Array:
     """As `_trailing`, with `reach[s, g', (l, x)]` for every number of steps `1 <= l < h`."""
     (H, A, S, G), X = policy.shape, fulfils.shape[1]
-    one_step = stored(kernel.expect(fulfils))  # [A, S, X]. No command has a say in it, so it is found once.
+    # [(h - 1,) A, S, X]. No command has a say in it, so it is found once.
+    if kernel.per_step:
+        one_step = lax.map(lambda step: kernel.at(step).expect(fulfils), jnp.arange(H)[::-1])
+    else:
+        one_step = stored(kernel.expect(fulfils))
 
     def reach_after(h: Array | int, longer: Array) -> Array:
-        shortest = stored(inner(entry(policy, h - 1)[..., None], one_step[:, :, None]))
+        last_step = entry(one_step, h - 1) if kernel.per_step else one_step
+        shortest = stored(inner(entry(policy, h - 1)[..., None], last_step[:, :, None]))
         return stored(jnp.concatenate([shortest, longer], -1))
 
     def raise_horizon(carry: tuple[Array, Array], h: Array) -> tuple[tuple[Array, Array], None]:
         longer, weights = carry
-        longer, more = _expect_and_mix(kernel, reach_after(h, longer[..., :-X]), entry(policy, h), entry(flow, h))
+        now = kernel.at(H - 1 - h) if kernel.per_step else kernel
+        longer, more = _expect_and_mix(now, reach_after(h, longer[..., :-X]), entry(policy, h), entry(flow, h))
         return (longer, weights + more), None
 
     def widened(table: Array, lengths: int) -> Array:
@@ -84,7 +91,10 @@ def _all(kernel: Kernel, policy: Array, flow: Array, starts: range | None, fulfi
     for stage in filter(len, np.array_split(np.arange(1, H - bool(starts)), _STAGES)):
         carry = widened(longer, len(stage)), widened(weights, len(stage))
         (longer, weights), _ = lax.scan(raise_horizon, carry, jnp.asarray(stage))
-    single_steps = stored(total(stored(total(flow)), 2))[..., None] * one_step
+    if kernel.per_step:
+        single_steps = inner(stored(total(flow, 3))[..., None], one_step)
+    else:
+        single_steps = stored(total(stored(total(flow)), 2))[..., None] * one_step
     if H == 1:
         return single_steps[:, :, None]
     if not starts:
@@ -96,7 +106,7 @@ def _all(kernel: Kernel, policy: Array, flow: Array, starts: range | None, fulfi
 def _add_first_steps(weights: Array, kernel: Kernel, reach: Array, flow: Array, starts: range) -> Array:
     """Add the segments that begin at h = H to the last lengths of W. `reach` is that of `H - 1`."""
     A, _, H, X = weights.shape
-    arriving = stored(_leaving(kernel, starts).expect(reach))
+    arriving = stored(_leaving(kernel.at(0), starts).expect(reach))
     more = stored(einsum("asg,asgn->asn", within(flow, starts, 1), arriving)).reshape(A, len(starts), -1, X)
     corner, weights = (0, starts.start, H - more.shape[2], 0), stored(weights)
     return lax.dynamic_update_slice(weights, stored(more + lax.dynamic_slice(weights, corner, more.shape)), corner)

@@ -32,7 +32,7 @@ ALGORITHMS: dict[str, Factory] = {
 # Arguments that are given by name. The named part's settings join the algorithm's, and the first name is the default.
 PARTS = {"bonus": BONUSES, "explorer": EXPLORERS}
 FOR_ANY_MDP = ("discount", "reward_noise")
-_NOT_SETTINGS = ("mdp", "task", "path", "env", "network", "optimizer")
+_NOT_SETTINGS = ("mdp", "task", "path", "env", "network", "optimizer", "update")
 
 
 def settings_of(factory: Factory) -> dict[str, inspect.Parameter]:

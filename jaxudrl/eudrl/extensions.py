@@ -49,7 +49,7 @@ def with_returns(mdp: MDP, commands: Table | dict[float, float] | None = None, u
         assert returns.tolist() == [0, 1, 2]
         ```
     """
-    require_countable_returns(mdp)
+    _require_countable_returns(mdp)
     steps, amounts = paying_moves(mdp)
     ticks, unit = in_units(amounts, unit)
     unfolded = unfold(mdp, steps, 0, lambda gathered, _, move: gathered + int(ticks[move]), mdp.terminal)
@@ -57,7 +57,7 @@ def with_returns(mdp: MDP, commands: Table | dict[float, float] | None = None, u
     levels, goal_map = np.unique(gathered, return_inverse=True)
     returns = levels * unit
     if commands is None:
-        earned = _earned(unfolded.mdp, goal_map == np.arange(len(levels))[:, None])
+        earned = earned_goals(unfolded.mdp, goal_map == np.arange(len(levels))[:, None])
         commands = jnp.pad(earned[None] / earned.sum(), ((mdp.horizon - 1, 0), (0, 0)))
     elif isinstance(commands, dict):
         xp = checks.namespace(commands)
@@ -94,7 +94,7 @@ def with_history(task: CommandExtension, k: int) -> HistoryTask:
     return HistoryTask(with_origin(CommandExtension(unfolded.mdp, goal_map, commands), origin), states)
 
 
-def require_countable_returns(mdp: MDP) -> None:
+def _require_countable_returns(mdp: MDP) -> None:
     """Refuse an MDP whose returns are not sums of a few amounts."""
     if "discount" in require_mdp(mdp, FEATURES).features:
         raise ValueError(
@@ -123,7 +123,7 @@ def _origin(
     )
 
 
-def _earned(mdp: MDP, fulfils: np.ndarray) -> Array:
+def earned_goals(mdp: MDP, fulfils: Array | np.ndarray) -> Array:
     """Which goals of `[G, S]` an episode can end in, by the kernel's own values: a sweep unfolds for all its points."""
     before_end = CommandExtension(mdp, np.zeros(mdp.n_states, int)).reachable()[0, 0]
     last_step = mdp.transition[-1] if mdp.transition.ndim == 4 else mdp.transition

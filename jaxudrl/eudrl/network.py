@@ -16,9 +16,11 @@ from jaxudrl._ops.counting import segment_counter
 from jaxudrl._ops.draws import draw, thresholds
 from jaxudrl._ops.keys import fold_in, uniform
 from jaxudrl.algorithm import MAX_STEPS, Algorithm, Metrics
-from jaxudrl.commands import CommandExtension, model_of, only_available, require_task
+from jaxudrl.commands import model_of, only_available
+from jaxudrl.eudrl.returns import Task, view_of
 from jaxudrl.eudrl.segments import selection
-from jaxudrl.eudrl.update import mixed, pooled
+from jaxudrl.eudrl.update import checked_behaviour, mixed, pooled
+from jaxudrl.mdp import Table
 
 if TYPE_CHECKING:
     import optax
@@ -64,7 +66,7 @@ def mlp(actions: int, hidden: Sequence[int] = (32,)) -> Network:
 
 
 def neural(
-    task: CommandExtension,
+    task: Task,
     batch_size: int,
     learning_rate: Real | None = None,
     *,
@@ -76,6 +78,7 @@ def neural(
     segments: str = "all",
     epsilon: Real = 0.0,
     horizon_free: bool = False,
+    behaviour: Table | str | None = None,
 ) -> Algorithm:
     """eUDRL with a network that minimises the cross-entropy on relabelled segments.
 
@@ -85,7 +88,7 @@ def neural(
         loss = -(sum of W(l, g, s, a) * log network(a | s, l, g)) / (sum of W)
 
     Args:
-        task: the command extension.
+        task: as in `exact`.
         batch_size: trajectories per iteration.
         learning_rate: Adam's, 0.01 by default.
         network: `init(key, inputs) -> params` and `apply(params, inputs) -> [N, A]` logits, as in
@@ -99,6 +102,7 @@ def neural(
         segments: as in `exact`.
         epsilon: as in `exact`.
         horizon_free: as in `exact`. The horizon's code is then the same for all inputs.
+        behaviour: as in `sampled`.
 
     Returns:
         An algorithm whose state has `policy` and `params`. Its metrics are those of `exact`, computed
@@ -113,22 +117,24 @@ def neural(
     """
     import optax
 
-    H, G, S, A = require_task(task).policy_shape
+    view = view_of(task)
+    H, G, S, A = task.policy_shape
+    fixed = None if behaviour is None else checked_behaviour(task, behaviour)
     if optimizer is not None and learning_rate is not None:
         raise ValueError("Give learning_rate or optimizer, not both: an optimiser has its own rate.")
     rate = checks.real("learning_rate", 0.01 if learning_rate is None else learning_rate)
     descent = optax.with_extra_args_support(optax.adam(rate) if optimizer is None else optimizer)
     updates, minibatch = checks.whole("updates", updates), checks.whole("minibatch", minibatch)
     epsilon, dtype = checks.real("epsilon", epsilon, 0, 1), task.mdp.dtype
-    horizon_free, valid = checks.flag("horizon_free", horizon_free), checks.validity(task, rate, epsilon)
+    horizon_free, valid = checks.flag("horizon_free", horizon_free), checks.validity(task, rate, epsilon, fixed)
     table_shape = (1 if horizon_free else H, G, S)
     size = int(np.prod(table_shape))
     checks.size("The replay memory", (checks.whole("replay", replay), *table_shape, A))
     checks.size("The network's inputs", (size, H + G + S))
     (init_params, apply), available = network or mlp(A), task.mdp.available
-    model = model_of(task)
-    count = segment_counter(model, task.mdp.initial, task.commands, batch_size, selection(segments))
-    judge = model.judge()
+    model = model_of(view.extension)
+    count = segment_counter(model, view.extension.mdp.initial, view.extension.commands, batch_size, selection(segments))
+    judge = view.judge(model)
 
     def encode(index: Array) -> Array:
         parts = zip((index // (G * S), index // S % G, index % S), (H, G, S), strict=True)
@@ -153,7 +159,8 @@ def neural(
         return NeuralState(policy_of(params), params, descent.init(params), memory, jnp.log(jnp.asarray(A, dtype)))
 
     def step(key: Array, state: NeuralState) -> NeuralState:
-        newest = pooled(count(fold_in(key, 0), state.policy), horizon_free)
+        playing = view.lift(state.policy if fixed is None else fixed)
+        newest = pooled(view.pool(count(fold_in(key, 0), playing)), horizon_free)
         memory = jnp.concatenate([newest[None], state.memory[:-1]])
         examples = _examples(total(memory.astype(dtype)).reshape(size, A), minibatch)
 

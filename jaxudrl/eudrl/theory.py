@@ -9,12 +9,13 @@ from jax import Array
 from jaxudrl import _checks as checks
 from jaxudrl._ops.arrays import ratio
 from jaxudrl.commands import CommandExtension, model_of, numbered, only_available, require_task
+from jaxudrl.eudrl.returns import Task
 from jaxudrl.eudrl.update import GOALS, action_shares, goal_shares
 from jaxudrl.eudrl.weights import segment_weights
 from jaxudrl.mdp import Table
 
 
-def segment_distribution(task: CommandExtension, policy: Table, segments: str = "all") -> Array:
+def segment_distribution(task: Task, policy: Table, segments: str = "all") -> Array:
     """The joint distribution `[H, G, S, A]` of a segment's length, last goal, first state and action.
 
     It is `W / sum of W`, a marginal of the segment distribution of Štrupl et al. (2022, Appendix B).
@@ -64,13 +65,14 @@ def segment_probability(
     length = checks.whole("The number of actions", a.size, 1, h)
     checks.shape("states, one more than the actions,", s, T=(length + 1,))
     visits, table = task.visits(policy), task.checked_policy(policy)
-    path = table[h - 1 - np.arange(length), g, s[:-1], a] * task.mdp.transition[s[:-1], a, s[1:]]
+    left, kernel = h - np.arange(length), task.mdp.transition
+    path = table[left - 1, g, s[:-1], a] * kernel[(H - left, s[:-1], a, s[1:])[-kernel.ndim :]]
     # A visit with h steps left starts h segments.
     in_all = (visits.sum((1, 2)) * jnp.arange(1, H + 1)).sum()
     return checks.voided(visits[h - 1, g, s[0]] * path.prod() / in_all, numbered(states, S) & numbered(actions, A))
 
 
-def average_policy(task: CommandExtension, policy: Table, segments: str = "all") -> Array:
+def average_policy(task: Task, policy: Table, segments: str = "all") -> Array:
     """The average policy `[H, S, A]` of Štrupl et al. (2022, equation 3.2). Uniform where no segment starts.
 
         pi_A(a | s, h) = P(first action a | first state s, length h)
@@ -90,7 +92,7 @@ def average_policy(task: CommandExtension, policy: Table, segments: str = "all")
     return action_shares(segment_weights(task, policy, segments).sum(GOALS), task.mdp.available)
 
 
-def average_q(task: CommandExtension, policy: Table, segments: str = "all") -> Array:
+def average_q(task: Task, policy: Table, segments: str = "all") -> Array:
     """The average Q `[H, G, S, A]` of Štrupl et al. (2022, equation 3.1). Zero where no segment starts.
 
         Q_A(s, h, a; g) = P(last goal g | first action a, first state s, length h)
@@ -143,6 +145,8 @@ def check_lemma(task: CommandExtension) -> Witness | None:
     """
     if checks.is_traced(require_task(task)):
         raise ValueError("check_lemma needs the task's numbers: call it outside jit and outside a sweep's builder.")
+    if task.mdp.transition.ndim == 4:
+        raise ValueError("Lemma 4.1 needs one kernel for all steps: it counts a one-step segment from any as the last.")
     model = model_of(task)
     # [G, S, A], with one step left. An unavailable action repeats an available one, so it changes no extreme.
     q = np.asarray(model.values_and_q(None)[1][0], np.float64)

@@ -12,7 +12,7 @@ from jaxudrl import _checks as checks
 from jaxudrl._tracing import survey
 from jaxudrl.mdp import MDP
 
-_MAX_DENOMINATOR = 1000
+MAX_DENOMINATOR = 1000
 
 
 class Moves(NamedTuple):
@@ -100,8 +100,8 @@ def in_units(amounts: np.ndarray, unit: float | None) -> tuple[np.ndarray, float
     """Each amount in whole units, and the unit."""
     values = np.unique(amounts)
     if unit is None:
-        fractions = [Fraction(value).limit_denominator(_MAX_DENOMINATOR) for value in values[: checks.MAX_STATES]]
-        denominator = min(math.lcm(*(fraction.denominator for fraction in fractions)), _MAX_DENOMINATOR)
+        fractions = [Fraction(value).limit_denominator(MAX_DENOMINATOR) for value in values[: checks.MAX_STATES]]
+        denominator = min(math.lcm(*(fraction.denominator for fraction in fractions)), MAX_DENOMINATOR)
         unit = (math.gcd(*(round(value * denominator) for value in values.tolist())) or 1) / denominator
     unit = checks.real("unit", unit, strict=True)
     off_grid = ~np.isclose(np.round(values / unit) * unit, values, rtol=2e-7, atol=0)

@@ -4,12 +4,13 @@ from jax import Array
 
 from jaxudrl import _checks as checks
 from jaxudrl._ops.weights import expected_segments
-from jaxudrl.commands import CommandExtension, model_of
+from jaxudrl.commands import model_of
+from jaxudrl.eudrl.returns import Task, view_of
 from jaxudrl.eudrl.segments import selection
 from jaxudrl.mdp import Table
 
 
-def segment_weights(task: CommandExtension, policy: Table, segments: str = "all") -> Array:
+def segment_weights(task: Task, policy: Table, segments: str = "all") -> Array:
     """W `[H, G, S, A]`: one trajectory's expected segments by length, last goal, first state and action.
 
     A trajectory that is in `s` with the command `(h', g')` starts one segment of each length `l <= h'`:
@@ -21,7 +22,7 @@ def segment_weights(task: CommandExtension, policy: Table, segments: str = "all"
     probability of `(l, s)`. The example spells it out; the library computes the same, faster.
 
     Args:
-        task: the command extension.
+        task: a command extension, or a `ReturnToGo`.
         policy: `[H, G, S, A]`, the policy that plays.
         segments: `"all"`; `"trailing"`, which keeps `l = h'`; or `"diagonal"`, which also keeps `g = g'`.
 
@@ -45,5 +46,6 @@ def segment_weights(task: CommandExtension, policy: Table, segments: str = "all"
         assert np.allclose(ju.eudrl.segment_weights(task, policy), definition(task, policy))
         ```
     """
-    model, policy = model_of(task), task.checked_policy(policy)
-    return checks.voided(expected_segments(model, policy, selection(segments)), checks.validity(task, policy))
+    view, policy = view_of(task), task.checked_policy(policy)
+    weights = view.pool(expected_segments(model_of(view.extension), view.lift(policy), selection(segments)))
+    return checks.voided(weights, checks.validity(task, policy))

@@ -6,6 +6,7 @@ LaTeX or a display, and labels that come from data are never read as mathtext.
 
 from jaxudrl.plot.lines import curves, loglog, paired, quantiles
 from jaxudrl.plot.maps import grid_policy, heatmap
+from jaxudrl.plot.returns import achieved
 from jaxudrl.plot.style import save
 
-__all__ = ["curves", "grid_policy", "heatmap", "loglog", "paired", "quantiles", "save"]
+__all__ = ["achieved", "curves", "grid_policy", "heatmap", "loglog", "paired", "quantiles", "save"]
