@@ -13,6 +13,7 @@ nav:
   - tutorial.md
   - mdps.md
   - eudrl.md
+  - returns.md
   - exploration.md
   - sweeps.md
   - gpu.md

@@ -47,6 +47,22 @@ def fitting(size, _):
     return lambda: ju.eudrl.fit(task, states, actions)
 
 
+def fitting_returns(size, _):
+    """A table of a million steps, in episodes of 20, with rewards of 0 and 1."""
+    mdp = world().replace(
+        horizon=20, reward=np.full((12, 4), 0.5), initial=np.full(12, 1 / 12), reward_noise="bernoulli"
+    )
+    task, steps = ju.eudrl.ReturnToGo(mdp), 10**6 * size
+    log = {name: RNG.integers(count, size=steps) for name, count in (("state", 12), ("action", 4), ("reward", 2))}
+    log["episode"] = np.arange(steps) // 20
+    return lambda: ju.eudrl.fit(task, log)
+
+
+def own_update():
+    task = grid_task()
+    return ju.eudrl.exact(task, "random", update=ju.eudrl.update_rule(task))
+
+
 def csv_file(size, folder):
     entries = np.ndindex(100, 2 * size, 50)
     lines = (f"s{s},a{a},s{(s + k) % 100},0.02,{k % 3}" for s, a, k in entries)
@@ -83,6 +99,11 @@ def grid_task():
 
 SIZED = {
     "neural eUDRL, 8 seeds x 5 iterations": swept(lambda: ju.eudrl.neural(grid_task(), 1000), 8, 5),
+    "exact eUDRL, 64 x 20": swept(lambda: ju.eudrl.exact(grid_task(), "random"), 64, 20),
+    "the same as `update=`": swept(own_update, 64, 20),
+    "return to go, batch 1,000, 64 x 10": swept(
+        lambda: ju.eudrl.sampled(ju.eudrl.ReturnToGo(ju.envs.chain(5, 8, 0.1)), 1000), 64, 10
+    ),
     "UCBVI, Bernstein, 64 seeds x 2,000": swept(
         lambda: ju.explore.ucbvi(world(), ju.bonuses.bernstein_freedman(2000)), 64, 2000
     ),
@@ -103,6 +124,7 @@ SIZED = {
     "`run`, UCB-Clip, 10,000 episodes": one_run,
     "`plan`, 1,000 rewards": planning,
     "`fit`, 2,000 trajectories": fitting,
+    "`fit` to returns, 1,000,000 steps": fitting_returns,
     "CSV, 10,000 lines": csv_file,
     "save and load, 160,000 entries": npz_file,
     "Gymnasium and `solve`, 100 states": frozen_lake,
