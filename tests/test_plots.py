@@ -101,6 +101,8 @@ def test_a_legend_moves_out_of_the_way(tmp_path):
     crowded = ju.plot.curves(data)
     crowded.plot(STEPS, STEPS % 20 * 8)
     assert is_outside(crowded)
+    crowded.set_ylim(0, 300)
+    assert not is_outside(crowded)
 
 
 def test_along_an_axis_the_last_step_is_shown_on_a_scale_that_suits_it():

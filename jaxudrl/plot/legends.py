@@ -7,15 +7,15 @@ from matplotlib.axes import Axes
 
 _INSIDE = 8  # Entries.
 _PER_COLUMN = 18
-_MARK = "jaxudrl"
+_MAY_FIT, _MOVED = "jaxudrl inside", "jaxudrl beside"  # The ids of legends whose place is not final.
 
 
 def place(ax: Axes) -> None:
     """Inside the axes if there is room, and otherwise beside them."""
     if labels := ax.get_legend_handles_labels()[1]:
-        ax.legend(**_options(labels), loc="best").set_gid(_MARK)
+        ax.legend(**_options(labels), loc="best").set_gid(_MAY_FIT)
         if len(labels) > _INSIDE or _covers_data(ax):
-            _move_outside(ax)
+            _move_outside(ax, None if len(labels) > _INSIDE else _MOVED)
 
 
 def place_shared(panels: Sequence[Axes]) -> None:
@@ -31,18 +31,24 @@ def place_shared(panels: Sequence[Axes]) -> None:
 def make_room(panels: Sequence[Any]) -> None:
     """Widen a figure by the legends that stand beside its panels."""
     figure, columns = panels[0].figure, panels[0].get_gridspec().ncols
-    outside = [legend for ax in panels if (legend := ax.get_legend()) and legend.get_gid() != _MARK]
+    outside = [legend for ax in panels if (legend := ax.get_legend()) and legend.get_gid() != _MAY_FIT]
+    for legend in outside:
+        legend.set_gid(None)
     width = max((legend.get_window_extent().width for legend in outside), default=0)
     figure.set_figwidth(figure.get_figwidth() + columns * width / figure.dpi)
 
 
 def check(figure: Any) -> None:
     """Look again when a figure is complete: its scales, its size or its data may have changed."""
-    inside = [ax for ax in figure.axes if (legend := ax.get_legend()) and legend.get_gid() == _MARK]
+    inside = [ax for ax in figure.axes if (legend := ax.get_legend()) and legend.get_gid() in (_MAY_FIT, _MOVED)]
+    for legend in (ax.get_legend() for ax in inside):
+        if legend.get_gid() == _MOVED:
+            legend.set_bbox_to_anchor(None)
+            legend.set(loc="best", gid=_MAY_FIT)
     if inside:
         figure.draw_without_rendering()
         for ax in filter(_covers_data, inside):
-            _move_outside(ax)
+            _move_outside(ax, _MOVED)
 
 
 def _options(labels: Sequence[str]) -> dict[str, Any]:
@@ -60,8 +66,8 @@ def _covers_data(ax: Any) -> bool:
     )
 
 
-def _move_outside(ax: Any) -> None:
+def _move_outside(ax: Any, gid: str | None) -> None:
     legend = ax.get_legend()
     legend.set_loc("center left")
     legend.set_bbox_to_anchor((1, 0.5))
-    legend.set_gid(None)
+    legend.set_gid(gid)
