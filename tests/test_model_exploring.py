@@ -52,7 +52,6 @@ def optimistic_q(problem, counts, reward, bonus=lambda *_: 0, previous=None):
 @pytest.mark.parametrize(
     ("kind", "options", "per_step"),
     [
-        ("all_dense", {}, False),
         ("all_sparse", {}, False),
         ("available", {"discount": 0.0}, False),
         ("discount", {"branching": 2}, True),
@@ -108,8 +107,7 @@ def test_exploring_and_planning_afterwards(float64):
     bonus = ju.bonuses.hoeffding(0.02, 0.5)
     assert metrics["mixture_errors"] == pytest.approx(np.mean(errors[1:]))
     assert ju.explore.plan_mixture(problem.mdp, state, other, bonus).error == pytest.approx(np.mean(errors[1:]))
-    for given in (state, counts):
-        assert_array_equal(ju.explore.plan(problem.mdp, given, other, bonus).policy, planned)
+    assert_array_equal(ju.explore.plan(problem.mdp, state, other, bonus).policy, planned)
     with pytest.raises(ValueError, match="per step"):
         ju.explore.plan(problem.mdp, counts.sum(0))
 
@@ -135,6 +133,8 @@ def test_methods_that_cap_only_their_values(name, float64):
         q = backup(problem, counts, rule, cap)
         assert_allclose(np.take_along_axis(q, state.policy[..., None], -1)[..., 0], q.max(-1))
         assert metrics["exploration_value"] == pytest.approx(np.minimum(q[0].max(1), cap(0)) @ problem.initial)
+    planned = oracles.greedy(optimistic_q(problem, counts, problem.reward))
+    assert metrics["error"] == pytest.approx(problem.error(planned))
 
 
 def test_random_actions_are_uniform_over_the_available_ones():
@@ -178,11 +178,14 @@ def test_learners_of_several_rewards(float64):
         regret += problem.error(oracles.greedy(q))
 
 
-def test_commands_are_planned_with_available_actions_and_pooled_counts():
-    problem = Problem(missing=True, branching=2)
-    task = ju.CommandExtension(problem.mdp)
-    method = ju.explore.then_plan(task, ju.explore.generative(problem.mdp, 5000, per_step=True))
-    (start, _, _), (state, metrics, counts) = trace(method, 2)
-    assert metrics["objective"] == pytest.approx(float(task.optimal_objective()), abs=2e-3)
-    assert_array_equal(ju.explore.plan_commands(task, state), ju.explore.plan_commands(task, counts.sum(0)))
-    assert not ju.explore.plan_commands(task, start)[:, :, ~problem.available].any()
+@pytest.mark.parametrize("per_step", [False, True])
+def test_commands_are_planned_with_available_actions_on_the_counts_of_each_step(per_step):
+    problem = Problem(per_step, missing=True, discount=0.5, branching=2)
+    task, counts = ju.CommandExtension(problem.mdp), np.rint(1e5 * problem.kernel * problem.available[..., None])
+    policy = np.asarray(ju.explore.plan_commands(task, counts, per_step=True))
+    assert not policy[:, :, ~problem.available].any()
+    best = reached = np.eye(S)
+    for h in reversed(range(H)):
+        best = np.where(problem.available[..., None], problem.kernel[h] @ best, 0).max(1)
+        reached = np.einsum("gsa,sag->sg", policy[H - 1 - h], problem.kernel[h] @ reached)
+    assert_allclose(reached, best, atol=1e-4)

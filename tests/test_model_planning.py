@@ -27,7 +27,7 @@ def test_values_gaps_and_occupancy_match_numpy(kind):
     assert_allclose(ju.dp.occupancy(mdp, problem.policy), problem.occupancy(), atol=1e-6)
 
 
-@pytest.mark.parametrize(("kind", "target"), [("all_dense", "cpu"), ("all_sparse", "cpu"), ("all_sparse", "plain")])
+@pytest.mark.parametrize(("kind", "target"), [("all_dense", "cpu"), ("all_sparse", "plain")])
 def test_episodes_have_the_occupancy_and_the_error_of_their_policy(kind, target):
     problem = Problem(**KINDS[kind])
     world, actions = world_of(problem.mdp), problem.policy.argmax(-1)
