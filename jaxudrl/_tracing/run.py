@@ -111,6 +111,11 @@ class TracedRun:
         return identity.text_digest(repr([*map(identity.digest, self.jaxprs), [part.held for part in self.parts]]))
 
     @cached_property
+    def contents(self) -> tuple[str, ...]:
+        """The digest, and those of the constants."""
+        return self.digest, *map(identity.array_digest, self.constants)
+
+    @cached_property
     def key(self) -> Any:
         """Equal for two runs only if they can share an executable."""
         return self.digest, *map(identity.cache_key, self.jaxprs)

@@ -120,7 +120,8 @@ class Program:
 
     def fingerprint(self) -> dict[str, Any]:
         """Identifies the experiment on any device and back end, in parts that can say what has changed."""
-        return {**essence(self.traced_for("plain"))._asdict(), "dtype": ", ".join(sorted(self.float_types))}
+        found = identity.compile_once(("essence", self.run.contents), lambda: essence(self.traced_for("plain")))
+        return {**found._asdict(), "dtype": ", ".join(sorted(self.float_types))}
 
 
 def _numbered(name: str, ndim: int) -> tuple[str, ...]:

@@ -50,19 +50,15 @@ def prepare(recipe: Recipe, slab: Slab, locate: Callable[[int], str], vetted: bo
 def _require_repeatable(recipe: Recipe, run: TracedRun) -> None:
     """Refuse a builder or an algorithm that computes something else when it is called again."""
 
-    def contents(run: TracedRun | None) -> Any:
-        return run and (run.digest, *map(identity.array_digest, run.constants))
-
     def second_call(function: Any) -> Callable[..., Any]:
         return lambda *args: (jax.eval_shape(lambda *args: function(*args), *args), function(*args))[1]
 
     def check() -> None:
         again, _ = trace(recipe, lambda run: Run(*map(second_call, run)))
-        if contents(again.run) != expected:
+        if again.run is None or again.run.contents != run.contents:
             raise ValueError(f"The builder, or its algorithm, gives other numbers each time it is called. {_UNSEEDED}")
 
-    expected = contents(run)
-    identity.compile_once(("repeatable", expected), check)
+    identity.compile_once(("repeatable", run.contents), check)
 
 
 def _explained(recipe: Recipe, point: np.ndarray, place: str) -> ValueError:
