@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxudrl._tracing import programs, run
+from jaxudrl._tracing import identity, programs, run
 from jaxudrl._tracing.essence import essence
 from jaxudrl._tracing.run import Run, Trace, TracedRun
 from jaxudrl._tracing.target import Target, tracing_for
