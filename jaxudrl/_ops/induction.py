@@ -45,7 +45,7 @@ class Greedy(NamedTuple):
     values: Array  # [S]: those of the first step.
     q: Any  # [H, A, S], if the ceiling was such a table.
 
-    def fault(self) -> Array:
+    def nan_if_invalid(self) -> Array:
         """Zero, or NaN if a bonus was NaN. The actions are then arbitrary, and their error must say so."""
         return 0 * self.values.sum()
 

@@ -39,8 +39,17 @@ def optimistic(
 
         Q_h = min(ceiling, r_h + bonus + growth * Phat V_{h+1}),  and Q_h = ceiling for an untried pair.
 
-    The ceiling is H, another number, or an `[H, A, S]` table such as the previous episode's Q.
-    `final` and `tie_key` are those of `induction`.
+    Args:
+        estimate: Phat and the counts behind it.
+        reward: None for zero.
+        bonus: None for zero.
+        ceiling: H by default; another number; or an `[H, A, S]` table, such as the previous episode's Q.
+        growth: 1 in the slides.
+        final: `V_{H+1}`, by default zero.
+        tie_key: breaks ties at random. Without it they go to the first action.
+
+    Returns:
+        The greedy `actions` `[H, S]`, the first step's `values` `[S]`, and `q` if the ceiling was a table.
     """
     rule = Partial(_optimistic_q, _bonus_by_step(bonus, estimate, if_untried=jnp.inf), growth)
     ceiling = estimate.ceiling if ceiling is None else ceiling
@@ -85,16 +94,18 @@ def _expect_or_uniform(estimate: Estimate, values: Array) -> Array:
 
 def _bonus_by_step(bonus: Bonus | None, estimate: Estimate, if_untried: float | None = None) -> BonusByStep:
     """A user's bonus as a function of the step. An untried pair gets `if_untried`, or else counts as tried once."""
+    # A bonus sees and gives [S, A], and the backup works on [A, S]: hence the transposes.
     all_visits = jnp.maximum(estimate.visits, 1).astype(estimate.dtype).mT
 
-    def size(h: Array, next_values: Array) -> Array:
+    def bonus_at(h: Array, next_values: Array) -> Array:
         now, visits = estimate.at(h), at_step(all_visits, h) if estimate.per_step else all_visits
-        next_visits = at_step(estimate.arrivals, h).astype(estimate.dtype)
+        next_visits = at_step(estimate.arrivals, h).astype(estimate.dtype)  # How often step h led to each state.
         seen = Evidence(visits, estimate.horizon, next_values, next_visits, Partial(_expect_by_state, now))
         found = _checked(0.0 if bonus is None else bonus(seen), visits).T
         return found if if_untried is None else jnp.where(now.tried, found, if_untried)
 
-    return once_if_possible(size, estimate)
+    # The result takes a `Step`, which holds both arguments. A bonus that reads neither is computed only once.
+    return once_if_possible(bonus_at, estimate)
 
 
 def _expect_by_state(estimate: Estimate, values: Array) -> Array:

@@ -75,7 +75,8 @@ def minimax(
 ) -> Algorithm:
     """Minimax exploration: `ucb_clip` with `gap = 0`, so that nothing is clipped.
 
-    As in Wu, Braverman and Yang's slides, it explores with `Q_h = min(H, sqrt(H² / n) + (S + H) / n + Phat V_{h+1})`.
+    It explores with `Q_h = min(H, sqrt(H² / n) + (S + H) / n + Phat V_{h+1})`. Wu, Braverman and Yang's slides give
+    the first term up to a logarithm; the constants are those of their code for UCB-Clip.
 
     Args:
         mdp: its errors are for `mdp.reward`, which exploration never reads.

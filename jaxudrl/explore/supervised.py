@@ -101,13 +101,16 @@ def _first_state(world: World, at_random: bool, per_step: bool, target: Target, 
 def _next_state(
     world: World, bonus: Bonus | None, at_random: bool, target: Target, key: Array, state: UcbviState
 ) -> UcbviState:
-    """Play an episode, count it, and back up under the previous Q."""
+    """Play an episode, count it, and back up under the previous Q.
+
+    Here `state.q` is `[H, A, S]`, as the backup wants it: `World.working` converts from and to the user's order.
+    """
     key, tie_key = (fold_in(key, 0), fold_in(key, 1)) if at_random else (key, None)
     counts = state.counts.add(world.play(key, state.policy))
     regret = state.regret.add(state.error)
-    previous_q = target.reward.joined(state.q, state.q_remainder)
+    previous_q = target.reward.joined(state.q, state.q_remainder)  # With `split`, this only carries extra precision.
     planned = optimistic(world.estimate(counts), target.reward, bonus, ceiling=previous_q, tie_key=tie_key)
-    error = world.error(target.gaps, planned.actions) + planned.fault()
+    error = world.error(target.gaps, planned.actions) + planned.nan_if_invalid()
     return UcbviState(counts, planned.actions, *target.reward.split(planned.q), error, regret, state.episodes + 1)
 
 
@@ -222,7 +225,7 @@ def multi_objective(
         reward = objectives.mixed(prefer(fold_in(key, 0), state.episodes))
         tie_key = fold_in(key, 1) if at_random else None
         planned = optimistic(world.estimate(state.counts), reward, bonus, tie_key=tie_key)
-        error = world.error(world.gaps(reward, H), planned.actions) + planned.fault()
+        error = world.error(world.gaps(reward, H), planned.actions) + planned.nan_if_invalid()
         counts = state.counts.add(world.play(fold_in(key, 2), planned.actions))
         return MultiObjectiveState(counts, state.regret.add(error), state.episodes + 1)
 

@@ -38,7 +38,7 @@ class Target(NamedTuple):
 
         def for_one(target: Target) -> tuple[Array, Array]:
             planned = optimistic(estimate, target.reward, bonus)
-            return planned.actions, world.error(target.gaps, planned.actions) + planned.fault()
+            return planned.actions, world.error(target.gaps, planned.actions) + planned.nan_if_invalid()
 
         return self._each(for_one)
 

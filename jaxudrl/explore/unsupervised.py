@@ -80,6 +80,7 @@ def reward_free(
         to explore:  Q_h = min(H, bonus + growth * Phat V_{h+1})
         to plan:     Q_h = min(H, r_h + planning_bonus + Phat V_{h+1})
 
+    As in the authors' code, and unlike in `ucbvi`, neither takes the minimum with the previous episode's Q.
     In both, `Q_h = H` for a pair that was never tried. A discount multiplies `V_{h+1}`, and lowers
     the cap H to the sum of its first H powers. Only available actions are taken.
 
@@ -139,7 +140,7 @@ def explorer(
     planning_bonus, mixture = require_bonus("planning_bonus", planning_bonus), checks.flag("mixture", mixture)
     at_random, per_step = random_ties(ties) or strategy.backup is None, checks.flag("per_step", per_step)
     checks.size("The history", (checks.whole("history", history, 0), H + 1))
-    targets = [Target.of(world, mdp, planning_bonus)]
+    targets = [Target.of(world, mdp, planning_bonus)]  # What is planned for: `mdp.reward`, and any `rewards`.
     if rewards is not None:
         rewards = checked_rewards(mdp, rewards)
         targets.append(Target.of(world, mdp, planning_bonus, rewards))
@@ -171,14 +172,16 @@ def explorer(
 
     def step(key: Array, state: ExplorerState) -> ExplorerState:
         key, tie_key = (fold_in(key, 0), fold_in(key, 1)) if at_random else (key, None)
-        going: Any = True if stop is None else ~stop(state.value)
+        going: Any = True if stop is None else ~stop(state.value)  # After the stop, episodes count for nothing.
         episode = world.play(key, state.policy)
         counts = state.counts.add(episode, going)
         estimate = world.estimate(counts)
         policy, value = explore(estimate, tie_key)
+
+        # The rest only keeps the books: what planning would now give, and the log.
         errors = planning_errors(estimate) if mixture else []
         sums = [summed.add(error * going) for summed, error in zip(state.summed_errors, errors, strict=True)]
-        log = state.history and state.history.record(state.episodes, episode, going)
+        log = state.history.record(state.episodes, episode, going) if state.history else None
         # Once the value is NaN the episodes are arbitrary, so it stays NaN.
         return ExplorerState(counts, policy, value + 0 * state.value, state.episodes + going, errors, sums, log)
 
@@ -196,4 +199,5 @@ def explorer(
             found |= {"stopped": stop(state.value), "episodes": state.episodes}
         return checks.voided(found, ~jnp.isnan(state.value))
 
+    # `working` holds the counts in a faster form between steps.
     return Algorithm(init, world.working(step), metrics, min(history or max_episodes(H), max_episodes(H)), REWARD_DIMS)
