@@ -55,6 +55,12 @@ def arms(x):
     return jnp.array([[x, 1 - x], [0.4, 0.6]])
 
 
+def imitator(x):
+    """It favours the actions that it has taken."""
+    policy = lambda _, taken: (taken + x) / (taken + x).sum(-1, keepdims=True)  # noqa: E731
+    return ju.explore.Agent(lambda _: jnp.zeros((3, 9, 4), "int32"), policy, lambda taken, path: path.add(taken, 1))
+
+
 # Each takes one real number, which reaches both its MDP and one of its settings.
 BUILDERS = {
     "exact": lambda x: ju.eudrl.exact(task(x), "random", epsilon=x),
@@ -74,6 +80,15 @@ BUILDERS = {
     "generative": lambda x: ju.explore.generative(world(x), rewards=REWARDS),
     "bandit": lambda x: ju.explore.bandit(arms(x), [0.0, 1.0]),
     "then_plan": lambda x: ju.explore.then_plan(task(x), ju.explore.uniform(world(x), mixture=False)),
+    "online": lambda x: ju.explore.online(world(x), imitator(x), regret="path", hide_reward=True),
+    "q_learning": lambda x: ju.explore.q_learning(world(x), x),
+    "ucbmq": lambda x: ju.explore.ucbmq(world(x), x),
+    "epsilon_greedy": lambda x: ju.explore.epsilon_greedy(world(x), x),
+    "psrl": lambda x: ju.explore.psrl(world(x), x),
+    "rlsvi": lambda x: ju.explore.rlsvi(world(x), x / 100),
+    "learning_ucbvi": lambda x: ju.explore.learning_ucbvi(world(x), ju.bonuses.hoeffding(x / 10)),
+    "ucb_zero": lambda x: ju.explore.ucb_zero(world(x), 30, x / 100),
+    "rf_rl_explore": lambda x: ju.explore.rf_rl_explore(world(x), 1, x),
 }
 STEPS, RECORD = 30, [0, 1, 2, 7, 30]
 

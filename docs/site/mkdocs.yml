@@ -15,6 +15,7 @@ nav:
   - eudrl.md
   - returns.md
   - exploration.md
+  - agents.md
   - sweeps.md
   - gpu.md
   - cli.md

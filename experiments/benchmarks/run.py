@@ -12,6 +12,8 @@ SECTIONS = {
     "gpu": "gpu",
     "race": "race",
     "loops": "loops",
+    "agents": "agents",
+    "manual": "agents",
     "sizes": "race",
     "random": "race",
     "scaling": "scaling",

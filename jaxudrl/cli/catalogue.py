@@ -20,12 +20,13 @@ ENVIRONMENTS = _named(
     envs, "two_state gridworld cycle chain double_chain river_swim hard ucb_clip_instance random_mdp bandit"
 ) | _named(envs, "deep_sea combination_lock four_rooms gambling stitching")
 BONUSES = _named(bonuses, "hoeffding chernoff_hoeffding bernstein_freedman clipped clipped_theorem rf_ucrl rf_express")
-EXPLORERS = _named(explore, "ucb_clip minimax rf_ucrl rf_express uniform generative")
+EXPLORERS = _named(explore, "ucb_clip minimax rf_ucrl rf_express uniform generative ucb_zero rf_rl_explore")
 ALGORITHMS: dict[str, Factory] = {
     "eudrl": eudrl.sampled,
     "eudrl_exact": eudrl.exact,
     "eudrl_neural": eudrl.neural,
     **_named(explore, "ucbvi per_reward multi_objective"),
+    **_named(explore, "learning_ucbvi q_learning ucbmq psrl rlsvi epsilon_greedy"),
     **EXPLORERS,
     **_named(explore, "then_plan bandit"),
 }

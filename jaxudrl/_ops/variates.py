@@ -1,0 +1,78 @@
+"""Normal and Dirichlet draws. Each number depends on the key and on its own place alone."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxudrl._ops.arrays import largest, stored, stored_flat, total
+from jaxudrl._ops.kernel import Kernel
+from jaxudrl._ops.keys import fold_in, uniform_pair, uniform_pair_at
+
+
+def _as_normal(uniform: Array) -> Array:
+    # Half a step of the uniform numbers makes their range symmetric and open.
+    return math.sqrt(2) * lax.erf_inv((2 * uniform - 1) + float(jnp.finfo(uniform.dtype).epsneg))
+
+
+def _as_exponential(uniform: Array) -> Array:
+    """Positive and finite."""
+    return -jnp.log(jnp.maximum(uniform, float(jnp.finfo(uniform.dtype).epsneg) / 2))
+
+
+def _in_halves(transform: Callable[[Array], Array], key: Array, shape: tuple[int, ...], dtype: Any) -> Array:
+    """A function of uniform numbers, two of which come from each block of the generator."""
+    size = math.prod(shape)
+    halves = stored(tuple(map(transform, uniform_pair(key, (-(-size // 2),), dtype))))
+    return stored(jnp.concatenate(halves))[:size].reshape(shape)
+
+
+@partial(jax.jit, static_argnums=(1, 2))
+def normal(key: Array, shape: tuple[int, ...], dtype: Any) -> Array:
+    """Standard normal numbers."""
+    return _in_halves(_as_normal, key, shape, dtype)
+
+
+def _gamma(key: Array, counts: Array, places: Array, size: int, dtype: Any) -> Array:
+    """`Gamma(1 + counts)` where they are positive, by the rejection method of Marsaglia and Tsang (2000)."""
+    d = counts.astype(dtype) + 2 / 3
+    c = stored_flat(1 / jnp.sqrt(9 * d))
+
+    def attempt(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        number, drawn = carry
+        first, second = uniform_pair_at(fold_in(key, number), places, size, dtype)
+        t = c * stored_flat(_as_normal(first))
+        accepted = (t > -1) & (_as_exponential(second) > 3 * d * _log_remainder(t))
+        return number + 1, stored_flat(jnp.where((drawn == 0) & accepted, d * (1 + t) ** 3, drawn))
+
+    first = jnp.int32(1), (counts == 0).astype(dtype)  # Zero marks what is still to be drawn.
+    return lax.while_loop(lambda carry: largest(largest(-carry[1])) == 0, attempt, first)[1]
+
+
+def _log_remainder(t: Array) -> Array:
+    """`t - t²/2 + t³/3 - ln(1 + t)`. For large counts t is small, and the terms would cancel."""
+    series = t**4 * (1 / 4 - t * (1 / 5 - t * (1 / 6 - t * (1 / 7 - t / 8))))
+    small = abs(t) < float(jnp.finfo(t.dtype).eps) ** (1 / 8)
+    return jnp.where(small, series, t * (1 - t * (1 / 2 - t / 3)) - jnp.log(jnp.maximum(1 + t, 1e-30)))
+
+
+@partial(jax.jit, static_argnames="dtype")
+def dirichlet(key: Array, counts: Kernel, dtype: Any) -> Array:
+    """Rows `[S', A, S]` from `Dirichlet(1 + counts)` over all states, the same however the counts are stored."""
+    _, A, S = counts.weights.shape
+    pairs, states = jnp.arange(A * S, dtype=jnp.int32), jnp.arange(S, dtype=jnp.int32)[:, None]
+    seen, everywhere = counts.weights.reshape(-1, A * S), states * (A * S) + pairs
+    weights = _in_halves(_as_exponential, fold_in(key, 0), everywhere.shape, dtype)
+    if counts.successors is None:
+        weights = jnp.where(seen > 0, _gamma(key, seen, everywhere, everywhere.size, dtype), weights)
+    else:
+        listed = jnp.broadcast_to(counts.successors, counts.weights.shape).reshape(seen.shape)
+        drawn = _gamma(key, seen, listed * (A * S) + pairs, everywhere.size, dtype)
+        for state, count, gamma in zip(listed, seen, drawn, strict=True):
+            weights = jnp.where((state == states) & (count > 0), gamma, weights)
+    weights = stored(weights)
+    return stored(weights * stored(1 / total(weights))).reshape(S, A, S)

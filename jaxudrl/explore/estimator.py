@@ -1,0 +1,157 @@
+"""What a model-based agent keeps of its episodes, and the optimistic backup on it."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxudrl import _checks as checks
+from jaxudrl._ops import paths
+from jaxudrl._ops.arrays import RunningSum, stored, total
+from jaxudrl._ops.counts import Counts, Episode as Counted, Estimate, Tally
+from jaxudrl._ops.greedy import first_true
+from jaxudrl._ops.kernel import Kernel
+from jaxudrl._ops.rewards import UnitReward
+from jaxudrl._ops.wide import Wide
+from jaxudrl.bonuses import Bonus
+from jaxudrl.explore.agents import Episode
+from jaxudrl.explore.backup import optimistic
+from jaxudrl.explore.settings import require_bonus
+from jaxudrl.explore.targets import by_action, world_of
+from jaxudrl.mdp import MDP, Table
+
+
+class Experience(NamedTuple):
+    """Counts and rewards in the layout of the hot loops. An `Estimator` reads them."""
+
+    by_slot: Array  # The tables of a `Tally`, without padding, so that they are the same on every device.
+    by_pair: Array
+    arrivals: Array
+    paid: RunningSum  # [(H,) A, S]
+
+
+Experience.ragged = ("by_slot",)  # type: ignore[attr-defined]
+
+
+class Backup(NamedTuple):
+    """The result of `Estimator.optimistic`."""
+
+    actions: Array  # [H, S]
+    values: Array  # [S]: those of the first step.
+    by_action: Array  # [H, A, S]
+
+    @property
+    def q(self) -> Array:
+        """`[H, S, A]`."""
+        return self.by_action.mT
+
+
+class Estimator:
+    """Counts of transitions and sums of rewards, for a model-based agent.
+
+    It holds no data. `empty()` gives a pytree for the agent's state, which the other methods take as `seen`. Of the
+    MDP it uses the sizes, the available actions and the discount. It stores the counts of a sparse MDP sparsely,
+    which no result depends on.
+
+    Args:
+        mdp: the problem.
+        per_step: whether to count each step apart. It does so anyway if the kernel or the reward depends on the
+            step. Tables over pairs then have a first axis H.
+
+    Example:
+        ```python
+        mdp = ju.envs.river_swim()
+        model = ju.explore.Estimator(mdp)
+        seen = model.add(model.empty(), ju.explore.play(jax.random.key(0), mdp, np.ones(6, int)))
+        print(model.visits(seen), model.optimistic(seen, ju.bonuses.hoeffding(0.1)).actions[0])
+        ```
+    """
+
+    def __init__(self, mdp: MDP, per_step: bool = False) -> None:
+        self._world, self._horizon = world_of(mdp), mdp.horizon
+        self._per_step = checks.flag("per_step", per_step) or "per_step" in mdp.features or mdp.reward.ndim == 3
+
+    def empty(self) -> Experience:
+        """Nothing seen."""
+        counts = self._world.no_counts(self._horizon, self._per_step)
+        by_slot, by_pair = counts.transitions.swapaxes(-1, -3), counts.visits.mT
+        paid = RunningSum.zeros(by_pair.shape, self._world.initial.dtype)
+        return Experience(by_slot.reshape(*by_slot.shape[:-2], -1), by_pair, counts.arrivals, paid)
+
+    def add(self, seen: Experience, episode: Episode) -> Experience:
+        """With one more episode of this MDP."""
+        (A, S), H = seen.by_pair.shape[-2:], self._horizon
+        checks.shape("The episode's actions", episode.actions, H=(H,))
+        states, actions = jnp.asarray(episode.states, jnp.int32), jnp.asarray(episode.actions, jnp.int32)
+        pairs, rewards = actions * S + states[:-1], jnp.asarray(episode.rewards, seen.paid.value.dtype)
+        entries = _slots(self._world.kernel, states, actions) * (A * S) + pairs
+        by_slot, by_pair, arrivals = Tally(*seen[:3]).add(Counted(states, actions, entries))
+        if self._per_step:
+            tables = jax.tree.map(lambda x: x.reshape(H, A * S), seen.paid)
+            sums = jax.tree.map(lambda x: paths.read(x, pairs), tables).add(rewards)
+            paid = jax.tree.map(lambda x, new: paths.write(x, pairs, new).reshape(H, A, S), tables, sums)
+        else:  # A pair may come up twice, and a scatter of floats would add in any order.
+            by_step = jnp.where(pairs[:, None] == jnp.arange(A * S), rewards[:, None], 0)
+            paid = seen.paid.add(stored(total(by_step)).reshape(A, S))
+        return Experience(by_slot, by_pair, arrivals, paid)
+
+    def visits(self, seen: Experience) -> Array:
+        """`[(H,) S, A]` integers."""
+        return seen.by_pair.mT
+
+    def mean_rewards(self, seen: Experience) -> Array:
+        """`[(H,) S, A]`, and zero for a pair that was never tried."""
+        return (seen.paid.value / jnp.maximum(seen.by_pair, 1).astype(seen.paid.value.dtype)).mT
+
+    def counts(self, seen: Experience) -> Counts:
+        """The transitions in the form that `plan` and `transition_counts` take."""
+        return Tally(*seen[:3]).counts(self._world.kernel.successors)
+
+    def expect(self, seen: Experience, values: Array, step: Array | int = 0) -> Array:
+        """`[S, A]`: the mean of `[S]` values under a step's estimated kernel, and zero for an untried pair."""
+        values = jnp.asarray(values, seen.paid.value.dtype)
+        checks.shape("values", values, S=seen.by_pair.shape[-1:])
+        return estimate_of(self, seen).at(step).expect(values).T
+
+    def optimistic(
+        self,
+        seen: Experience,
+        bonus: Bonus | None,
+        *,
+        reward: Table | None = None,
+        previous: Backup | None = None,
+        key: Array | None = None,
+    ) -> Backup:
+        """UCBVI's backup, `Q_h = min(H, r_h + bonus + Phat V_{h+1})`, with `Q_h = H` for an untried pair.
+
+        Args:
+            seen: what has been added.
+            bonus: one of `ju.bonuses`, any function of `Evidence`, or None.
+            reward: `[S, A]` or `[H, S, A]` on [0, 1]. Default: `mean_rewards`.
+            previous: an earlier result, whose Q takes the place of H.
+            key: breaks ties at random. Without it they go to the first action.
+
+        Returns:
+            The greedy `actions` `[H, S]`, the first step's `values` `[S]`, and `q` `[H, S, A]`.
+        """
+        estimate, (A, S), H = estimate_of(self, seen), seen.by_pair.shape[-2:], self._horizon
+        table = self.mean_rewards(seen) if reward is None else checks.finite("reward", reward, estimate.dtype)
+        checks.shape("reward", table, SA=(S, A), HSA=(H, S, A))
+        zero = jnp.zeros((), estimate.dtype)
+        as_it_is = UnitReward(zero, Wide.of(zero + 1), jnp.asarray(by_action(table[None])[0]), None, None, None)
+        ceiling = jnp.full((H, A, S), estimate.ceiling, estimate.dtype) if previous is None else previous.by_action
+        return Backup(*optimistic(estimate, as_it_is, require_bonus("bonus", bonus), ceiling=ceiling, tie_key=key))
+
+
+def estimate_of(model: Estimator, seen: Experience) -> Estimate:
+    """The estimated kernel, for `induction`."""
+    return model._world.estimate(Tally(*seen[:3]))
+
+
+def _slots(kernel: Kernel, states: Array, actions: Array) -> Array:
+    """Where the kernel lists each of an episode's next states."""
+    if kernel.successors is None:
+        return states[1:]
+    slots, steps = jnp.arange(kernel.n_slots, dtype=jnp.int32), jnp.arange(len(actions), dtype=jnp.int32)
+    return first_true(kernel.next_state(slots[:, None], actions, states[:-1], steps) == states[1:])
