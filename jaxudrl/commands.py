@@ -177,6 +177,8 @@ def require_task(value: Any) -> CommandExtension:
         fix = "Wrap an MDP: ju.CommandExtension(mdp)"
         if hasattr(value, "extension"):
             fix = "This function takes its .extension, and policies from its .lift"
+        elif hasattr(value, "task"):
+            fix = "Pass its .task"
         raise ValueError(f"Expected a task, not a {type(value).__name__}. {fix}.")
     require_mdp(value.mdp, FEATURES)
     return value

@@ -18,13 +18,14 @@ def at_every_horizon(policy: Array, horizon: int) -> Array:
 
 def renormalised(policy: Array, available: Any) -> tuple[Array, Array]:
     """`checks.distributions` inside a hot loop: the policy with rows that sum to one, and whether it was valid."""
-    policy = stored_flat(policy)
     allowed = policy >= -2 * jnp.finfo(policy.dtype).eps
     if available is not None:
         allowed &= available | (policy <= 0)
-    sums = stored_alone(total(jnp.where(allowed, policy, jnp.nan), -1))
-    valid = abs(sums - 1) <= checks.sum_tolerance(np.array(policy.shape[-1]))
-    return jnp.where(policy < 0, 0, policy) / sums[..., None], valid.all()
+    policy = stored_flat(jnp.where(allowed, jnp.where(policy < 0, 0, policy), jnp.nan))
+    sums = stored_alone(total(policy, -1)[..., None])
+    valid = abs(sums.ravel() - 1) <= checks.sum_tolerance(np.array(policy.shape[-1]))
+    # A sum of floats vectorises, and `all` does not.
+    return policy / sums, stored((~valid).astype(policy.dtype)).sum() == 0
 
 
 class Sharing(NamedTuple):

@@ -9,6 +9,7 @@ from jaxudrl import _checks as checks
 from jaxudrl.commands import Origin
 from jaxudrl.sampling import Trajectories
 
+_COLUMNS = ("episode", "state", "action", "reward", "next_state", "goal")
 _OFF_GRID = 1e-6  # Of a reward: what storing it in float32 can cause, and a little more.
 
 
@@ -71,7 +72,7 @@ def from_table(data: Any) -> Log:
     """A log of one row per step. Episodes are numbered in the order of their first rows."""
     import pandas as pd
 
-    table = pd.DataFrame(dict(data)) if isinstance(data, Mapping) else pd.DataFrame({x: data[x] for x in data.columns})
+    table = pd.DataFrame({name: data[name] for name in getattr(data, "columns", data)}, copy=False)
     if not {"episode", "state", "action"} <= set(table.columns) or table.empty:
         raise ValueError(
             f"The table has {len(table)} rows and the columns {list(table.columns)}. It needs episode, state and "
@@ -82,7 +83,8 @@ def from_table(data: Any) -> Log:
         raise ValueError(f"Row {np.argmin(episodes)} of the table has no episode.")
     steps = checks.finite("The column step", table["step"].to_numpy(), float) if "step" in table else None
     order = np.argsort(episodes, kind="stable") if steps is None else np.lexsort((steps, episodes))
-    columns = {name: table[name].to_numpy()[order] for name in table.columns}
+    in_order = (order[1:] > order[:-1]).all()  # As most logs are, which spares a copy of each column.
+    columns = {name: table[name].to_numpy()[slice(None) if in_order else order] for name in _COLUMNS if name in table}
     sizes = np.bincount(episodes)
     ends = np.cumsum(sizes) - 1
     inside = np.delete(np.arange(len(table)), ends)
