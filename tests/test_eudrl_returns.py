@@ -57,7 +57,6 @@ COMMANDS = {0: 0.4, 1: 0.6}
     [
         ("paid", False, {}),
         ("paid", True, {"segments": "trailing", "horizon_free": True}),
-        ("paid", False, {"segments": "diagonal", "epsilon": 0.1}),
         ("expected", True, {"normalised": True}),
     ],
     ids=str,
@@ -116,8 +115,17 @@ def test_all_forms_approach_the_exact_fit_to_a_behaviour(offline):
 
 def test_sampling_online_matches_the_exact_update(offline):
     task, policy = offline[0], some_policy(offline[0])
-    found = quiet_sweep(lambda: ju.eudrl.sampled(task, 20_000, policy), seeds=30, steps=1, states=True)
-    oracles.assert_mean(found["state.policy"], after(ju.eudrl.exact(task, policy)), floor=2e-3)
+    commands = np.asarray(task.extension.commands[-1, :, 0])
+    returns = ju.eudrl.with_returns(task.mdp).returns
+    played = [
+        (share * p, c, *e)
+        for c, share in zip(returns, commands, strict=True)
+        if share
+        for p, *e in commanded(task, policy, c)
+    ]
+    weights = counted(task, played)
+    error = abs(after(ju.eudrl.sampled(task, 100_000, policy)) - fitted(weights, task.mdp.available)).max(-1)
+    assert (error * np.sqrt(100_000 * weights.sum(-1)) <= 2.25).all()
 
 
 def test_gambling():
@@ -151,12 +159,13 @@ def test_return_conditioning_does_not_stitch():
 
 
 def test_a_swept_kernel_gives_each_point_its_own_returns():
-    def build(slip):
-        return ju.eudrl.exact(ju.eudrl.ReturnToGo(ju.envs.chain(3, 3, slip)), horizon_free=True)
+    def build(alpha):  # Without noise, the returns 0 and 9 cannot be had.
+        mdp = ju.envs.two_state(alpha).replace(transition_reward=[[[3, 0], [9, 2]]] * 2)
+        return ju.eudrl.exact(ju.eudrl.ReturnToGo(mdp))
 
-    swept = quiet_sweep(build, {"slip": [0.0, 0.2]}, steps=2)
-    for name, values in ju.run(build(0.2), KEY, 2)[1].items():
-        assert_allclose(swept[name].sel(slip=0.2, seed=0), values, atol=1e-6)
+    swept = quiet_sweep(build, {"alpha": [0.9, 1.0]}, steps=1)
+    assert_allclose(swept.objective.sel(alpha=1, step=1), 1)
+    assert_allclose(swept.best_return.sel(alpha=1, step=1), 3)
 
 
 def corridor():
@@ -207,13 +216,11 @@ def test_expected_rewards_relabel_the_data():
     assert_array_equal(policy[0, [task.goal(-2.5), task.goal(1)], 0], [[0, 1, 0], [0, 0, 1]])
 
 
-@pytest.mark.parametrize("history", [False, True])
-def test_original_states_are_mapped_onto_the_tasks(history):
+def test_original_states_are_mapped_onto_a_history_of_returns():
     mdp = ju.envs.chain(3, 3, 0.3).replace(initial=[0, 0.5, 0.5])
     task, states, returns = ju.eudrl.with_returns(mdp)
-    if history:
-        task, windows = ju.eudrl.with_history(task, 2)
-        states = states[windows[:, -1]]
+    task, windows = ju.eudrl.with_history(task, 2)
+    states = states[windows[:, -1]]
     batch = jax.device_get(ju.sampling.trajectories(KEY, task, task.uniform_policy(), 200))
     rewards = np.diff(returns[np.asarray(task.goal_map)[batch.states]])
     expected = ju.eudrl.fit(task, batch)

@@ -1,10 +1,8 @@
 """Command extensions whose states carry more than the environment's: the return, or recent states."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from jaxudrl import _checks as checks
 from jaxudrl.commands import CommandExtension, Origin, ended_states, origin_of, require_task, with_origin
@@ -57,8 +55,8 @@ def with_returns(mdp: MDP, commands: Table | dict[float, float] | None = None, u
     levels, goal_map = np.unique(gathered, return_inverse=True)
     returns = levels * unit
     if commands is None:
-        earned = earned_goals(unfolded.mdp, goal_map == np.arange(len(levels))[:, None])
-        commands = jnp.pad(earned[None] / earned.sum(), ((mdp.horizon - 1, 0), (0, 0)))
+        earned = earned_goals(unfolded.mdp, unfolded.last, goal_map, len(levels))
+        commands = checks.namespace(earned).pad(earned[None] / earned.sum(), ((mdp.horizon - 1, 0), (0, 0)))
     elif isinstance(commands, dict):
         xp = checks.namespace(commands)
         last = sum((share * _is_return(value, returns, unit) for value, share in commands.items()), 0 * returns)
@@ -123,8 +121,12 @@ def _origin(
     )
 
 
-def earned_goals(mdp: MDP, fulfils: Array | np.ndarray) -> Array:
-    """Which goals of `[G, S]` an episode can end in, by the kernel's own values: a sweep unfolds for all its points."""
+def earned_goals(mdp: MDP, last: Table, goal_map: Table, goals: int) -> Any:
+    """Which goals a whole episode can end in, given the `last` states that were found while unfolding."""
+    fulfils = checks.numbers("goal_map", goal_map) == np.arange(goals)[:, None]
+    if not checks.is_traced((mdp.transition, mdp.initial)):
+        return (fulfils & np.asarray(last)).any(1)
+    # A sweep unfolds for all its points, so this one's own probabilities decide.
     before_end = CommandExtension(mdp, np.zeros(mdp.n_states, int)).reachable()[0, 0]
     last_step = mdp.transition[-1] if mdp.transition.ndim == 4 else mdp.transition
     return ((before_end[:, None] & (last_step > 0).any(1)).any(0) & fulfils).any(1)

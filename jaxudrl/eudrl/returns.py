@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +12,7 @@ from jaxudrl import _checks as checks, dp
 from jaxudrl._ops.arrays import einsum
 from jaxudrl._ops.command_model import CommandModel
 from jaxudrl._ops.policies import Sharing
+from jaxudrl._ops.runs import for_each_run
 from jaxudrl._tracing.pytrees import Validated
 from jaxudrl.commands import CommandExtension, Origin, checked_table, model_of, origin_of, require_task, uniform_table
 from jaxudrl.eudrl.extensions import earned_goals, with_returns
@@ -121,12 +122,15 @@ class ReturnToGo(Validated):
 
     def _judge(self, model: CommandModel) -> Callable[[Array], dict[str, Array]]:
         judge, mdp = model.judge(), self.extension.mdp
-        shares, earned = model.start[0].sum(0), earned_goals(mdp, model.fulfils().T > 0)
+        earned = _earned(self.extension)
 
         def metrics(policy: Array) -> dict[str, Array]:
             policy = self._sharing.lift(policy)
             found, means = judge(policy), _means(mdp, model.flow_by_goal(mdp.initial, policy))
-            more = {"mean_return": (shares * means).sum(), "best_return": jnp.where(earned, means, -jnp.inf).max()}
+            more = {
+                "mean_return": (model.start[0] * means).sum(),
+                "best_return": jnp.where(earned, means, -jnp.inf).max(),
+            }
             return found | checks.voided(more, checks.validity(found["objective"]))
 
         return metrics
@@ -195,15 +199,19 @@ def achieved_returns(task: Task, policy: Table) -> Achieved:
     gathered = np.array(origin.states)[:, 1]
     levels, commanded = np.unique(gathered), np.unique(gathered[np.array(origin.last)])
     goals, model, commands = np.searchsorted(levels, commanded), model_of(extension), commanded * unit_of(extension)
-    earned = earned_goals(extension.mdp, model.fulfils().T > 0)[goals]
-
-    mdp, rules, returns, pays = extension.mdp, view.lift(policy)[:, goals], commands, model.fulfils()[:, goals]
+    mdp, seen_as, returns = extension.mdp, np.arange(extension.mdp.n_states), commands
+    pays, earned = checks.numbers("goal_map", extension.goal_map)[:, None] == goals, _earned(extension)[goals]
     if isinstance(task, ReturnToGo) and task.rewards == "expected":
         mdp, seen_as, returns, pays = _with_both_returns(task)
-        model, rules = model_of(CommandExtension(mdp, np.zeros(mdp.n_states, int))), rules[:, :, seen_as]
-    flow = model.flow_by_goal(mdp.initial, rules)
-    mean, optimum = _means(mdp, flow), (dp.solve(task.mdp).values[0] * task.mdp.initial).sum()
-    found = mean, model.at_the_end(flow, pays), jnp.where(earned, mean, -jnp.inf).max(), optimum
+        model = model_of(CommandExtension(mdp, np.zeros(mdp.n_states, int)))
+
+    def measure(policy: Array) -> tuple[Array, ...]:
+        flow = model.flow_by_goal(mdp.initial, view.lift(policy)[:, goals][:, :, seen_as])
+        mean, distribution = _means(mdp, flow), model.at_the_end(flow, jnp.asarray(pays, mdp.dtype))
+        optimum = (dp.solve(task.mdp).values[0] * task.mdp.initial).sum()
+        return mean, distribution, jnp.where(earned, mean, -jnp.inf).max(), optimum
+
+    found = for_each_run(lambda: measure, policy, ())
     mean, distribution, best, optimum = checks.voided(found, checks.validity(task, policy))
     return Achieved(commands, mean, returns, distribution, best, optimum)
 
@@ -221,6 +229,11 @@ def return_origin(task: CommandExtension) -> Origin:
 def unit_of(task: CommandExtension) -> float:
     """The amount of which the task's rewards are multiples."""
     return return_origin(task).unit or 0.0
+
+
+def _earned(task: CommandExtension) -> Any:
+    """`[G]`: the returns that a whole episode can earn."""
+    return earned_goals(task.mdp, (origin_of(task) or return_origin(task)).last, task.goal_map, task.n_goals)
 
 
 def _means(mdp: MDP, flow: Array) -> Array:
@@ -248,10 +261,10 @@ def _paying_its_means(mdp: MDP, unit: float | None) -> MDP:
     return mdp.replace(reward=means, reward_noise=None)
 
 
-def _with_both_returns(task: ReturnToGo) -> tuple[MDP, np.ndarray, np.ndarray, Array]:
+def _with_both_returns(task: ReturnToGo) -> tuple[MDP, np.ndarray, np.ndarray, np.ndarray]:
     """An MDP whose states hold the expected and the paid return so far.
 
-    With it come the extension's state behind each, the paid returns `[R]`, and `[S, R]` ones where they end.
+    With it come the extension's state behind each, the paid returns `[R]`, and `[S, R]`: which of them each has.
     """
     moves, amounts = paying_moves(task.mdp)
     paid, unit = in_units(amounts, None)
@@ -261,4 +274,4 @@ def _with_both_returns(task: ReturnToGo) -> tuple[MDP, np.ndarray, np.ndarray, A
     numbers = {node: number for number, node in enumerate(return_origin(task.extension).states)}
     seen_as, gathered = np.array([(numbers[state, sums[0]], sums[1]) for state, sums in both.nodes]).T
     levels = np.unique(gathered[both.last])
-    return both.mdp, seen_as, levels * unit, jnp.asarray(gathered[:, None] == levels, task.mdp.dtype)
+    return both.mdp, seen_as, levels * unit, gathered[:, None] == levels
