@@ -58,7 +58,8 @@ worst = gap.squeeze("step", drop=True).max("seed", skipna=False).assign_coords(i
 ju.plot.curves(worst, "iteration", ax=ax)
 ax.axvline(SEARCHED, color="0.4", linestyle=":")
 ax.set(xscale="log", ylabel=f"largest J* − J over {starts} kernels found")
-ax.legend(frameon=False, fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5))
+if ax.get_legend():
+    ax.legend(frameon=False, fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5))
 ax.figure.set_figwidth(6.5)
 ju.plot.save(ax, args.out / "variants.png")
 print(worst.sel(iteration=[SEARCHED, TESTED]).to_pandas().to_string(float_format="{:.2g}".format))

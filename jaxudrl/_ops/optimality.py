@@ -99,7 +99,8 @@ def _compare(weights: Array, high: Array, low: Array | float = 0, error: Array |
     distance = stored((high - centre) + low)
     excess = stored(_sum(weights * distance[:, None]))  # Q* - centre, [A, S, G]
     best = stored(largest(excess))
-    is_best = jnp.arange(len(excess))[:, None, None] == stored(excess.argmax(0))
+    rank = jnp.arange(len(excess), 0, -1)[:, None, None]
+    is_best = rank == stored(largest(jnp.where(excess == best, rank, 0)))  # The first; argmax does not vectorise.
     best_row = stored(_sum(jnp.where(is_best[:, None], weights.swapaxes(0, 1), 0)))
 
     # An entry is off by two roundings or so, and a long sum adds some. What two rows share cancels in their gap.
