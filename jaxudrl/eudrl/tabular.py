@@ -47,7 +47,7 @@ def exact(
 
         next policy(a | s, h, g) = W(h, g, s, a) / (sum over b of W(h, g, s, b))
 
-    and a row without segments is uniform.
+    and a row without segments is uniform. Positive probabilities are kept above 7e-16 (1e-123 in float64).
 
     Args:
         task: a command extension, or a `ReturnToGo`.
@@ -77,6 +77,7 @@ def exact(
     """
     view = view_of(task)
     model, rule = model_of(view.extension), updater(task, update, horizon_free, normalised)
+    # From a policy to the W of `segment_weights`.
     expected = segment_expectation(model, view.extension.mdp.initial, selection(segments))
     return _learner(task, lambda _, policy: expected(policy), rule, view.judge(model), policy, epsilon, behaviour)
 
@@ -147,10 +148,11 @@ def _learner(
         return TabularState(checks.voided(policy, checks.validity(task, policy, epsilon, fixed)))
 
     def step(key: Array, state: TabularState) -> TabularState:
+        # For a command extension, `lift` and `pool` do nothing. They map a `ReturnToGo` onto one and back.
         weights = view.pool(weigh(key, view.lift(state.policy if fixed is None else fixed)))
         # Input found invalid under jit has made the policy NaN. Counts would forget that; epsilon hands it on.
-        share = checks.voided(jnp.asarray(epsilon, task.mdp.dtype), checks.validity(state.policy[0, 0, 0, 0]))
-        return TabularState(rule(weights, state.policy, share))
+        epsilon_or_nan = checks.voided(jnp.asarray(epsilon, task.mdp.dtype), checks.validity(state.policy[0, 0, 0, 0]))
+        return TabularState(rule(weights, state.policy, epsilon_or_nan))
 
     return Algorithm(init, step, lambda state: judge(state.policy))
 

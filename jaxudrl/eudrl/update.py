@@ -117,9 +117,9 @@ def next_policy(
         weights = policy * goal_shares(weights)
     # Equation 3.1: P(first action | length, last goal, first state). It is uniform where no such segment occurs.
     fitted = action_shares(weights, available)
-    # An action whose probability underflowed would cut off states, whose rows would then reset to uniform.
+    # A floor under positive entries: one that underflowed would cut off states, whose rows would reset to uniform.
     fitted = keep_positive(fitted)
-    return at_every_horizon(mixed(fitted, epsilon, available), len(policy))
+    return at_every_horizon(mixed(fitted, epsilon, available), len(policy))  # It repeats a horizon-free table.
 
 
 def pooled(weights: Array, horizon_free: bool) -> Array:

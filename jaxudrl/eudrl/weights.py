@@ -18,6 +18,8 @@ def segment_weights(task: Task, policy: Table, segments: str = "all") -> Array:
         W(l, g, s, a) = sum over h' >= l and g' of
             visits(h', g', s) * policy(a | h', g', s) * P(goal g after l steps | s, a, then the policy for g')
 
+    where that policy's horizon counts down from `h' - 1`.
+
     Up to one constant, this is the numerator of equation 3.1 of Štrupl et al. (2022), times the
     probability of `(l, s)`. The example spells it out; the library computes the same, faster.
 
@@ -37,12 +39,12 @@ def segment_weights(task: Task, policy: Table, segments: str = "all") -> Array:
                 after = kernel  # P(state after l + 1 steps | s, a)
                 for l in range(h + 1):
                     W[l] += np.einsum("s,sa,sax->xsa", visits[h, g], policy[h, g], after @ fulfils)
-                    after = after @ np.einsum("sa,sat->st", policy[h - l - 1, g], kernel)
+                    after = after @ np.einsum("sa,sat->st", policy[h - l - 1, g], kernel) if l < h else None
             return W
 
 
         task = ju.CommandExtension(ju.envs.chain(3, horizon=3, slip=0.2))
-        policy = np.asarray(task.uniform_policy())
+        policy = np.asarray(ju.eudrl.random_policy(jax.random.key(0), task))
         assert np.allclose(ju.eudrl.segment_weights(task, policy), definition(task, policy))
         ```
     """
