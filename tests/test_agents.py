@@ -15,9 +15,11 @@ import jaxudrl as ju
 from jaxudrl._ops import paths, variates
 from jaxudrl._ops.arrays import for_each
 from jaxudrl._ops.kernel import Kernel
+from jaxudrl._ops.packing import unpacked
 from jaxudrl._tracing.target import tracing_for
 from jaxudrl.cli import main
 from jaxudrl.explore import Agent, Episode, model_based, model_free
+from jaxudrl.explore.targets import Target, world_of
 
 KEY, HERE = jax.random.key(0), Path(__file__).parent
 H, S, A, GAMMA = 4, 9, 3, 0.8
@@ -220,6 +222,18 @@ def test_dirichlet_draws_have_beta_marginals_at_every_scale():
     assert stats.kstest(variates.normal(KEY, (50_001,), np.float32), "norm").pvalue > 1e-4
 
 
+def test_the_plain_forms_draw_and_pool_alike():
+    def results():
+        sums = paths.pooled(jnp.array([2, 0, 2]), jnp.array([1.0, 2.0, 4.0]), 4)
+        return variates.normal(KEY, (50_000,), np.float32), sums
+
+    with tracing_for("plain"):
+        plain = results()
+    for ours, theirs in zip(results(), plain, strict=True):
+        assert_allclose(ours, theirs, rtol=2e-3, atol=1e-6)  # The plain form squares numbers that are nearly one.
+    assert_array_equal(plain[1], [2, 0, 5, 0])
+
+
 def recorder(policy):
     """It keeps its last episode."""
     first = Episode(jnp.zeros(H + 1, int), jnp.zeros(H, int), jnp.zeros(H))
@@ -260,6 +274,13 @@ def test_invalid_policies_give_nan(regret):
     good = np.broadcast_to(ALLOWED.argmax(1), (H, S))
     assert regrets([good, 0 * good, good + A, good - A]) == [False, True, True, True]
     assert regrets([UNIFORM, 0 * UNIFORM + 1 / A, UNIFORM / 2]) == [False, True, True]
+
+
+@pytest.mark.parametrize("target", ["cpu", "plain"])
+def test_actions_out_of_range_are_found(target):
+    with tracing_for(target):
+        found = [bool(paths.in_range(jnp.array([[0, 2], [action, 1]]), 3)[1]) for action in (-1, 0, 2, 3)]
+    assert found == [False, True, True, False]
 
 
 def test_invalid_traced_settings_give_nan():
@@ -326,6 +347,16 @@ def test_tables_along_a_path_in_lanes(places, target):
     assert_array_equal(written, tables)
 
 
+def test_errors_in_lanes_where_the_actions_share_their_successors():
+    mdp = ju.envs.gridworld("S...\n....\n....\n...G", 8, slip=0.2)
+    world, policies = world_of(mdp), np.random.default_rng(7).integers(4, size=(8, 8, 16), dtype=np.int32)
+    assert world.kernel.successors.shape[1] == 1
+    gaps = Target.of(world, mdp, None).gaps
+    found = jax.jit(lambda batch: for_each(lambda policy: world.error(gaps, policy), batch))(policies)
+    values = [ju.dp.evaluate(mdp, policy).values[0, 0] for policy in policies]
+    assert_allclose(found, ju.dp.solve(mdp).values[0, 0] - np.array(values), rtol=1e-5)
+
+
 def test_the_public_pieces():
     q, keys = np.array([1.0, 3.0, 3.0, 4.0]), jax.random.split(KEY, 4000)
     assert ju.explore.greedy(q[:3]) == (3, 1)
@@ -343,6 +374,7 @@ def test_the_public_pieces():
     np.add.at(paid, (np.arange(H), episodes.states[:, :-1], episodes.actions), episodes.rewards)
     n = np.maximum(counts.sum(-1), 1)
     assert not counts[P == 0].any()
+    assert (jax.jit(lambda x: model.optimistic(seen, lambda _: x).actions)(np.nan) == -1).all()
     assert_array_equal(ju.explore.transition_counts(model.counts(seen)), counts)
     assert_array_equal(model.visits(seen), counts.sum(-1))
     assert_allclose(model.mean_rewards(seen), paid / n, rtol=1e-6)
@@ -396,7 +428,8 @@ def test_rf_rl_explore_matches_its_transcription():
     state = ju.final_states(quiet_sweep(build, {}, seeds=runs, steps=steps, record=[steps], states=True))
     assert (state.counts.visits.sum((2, 3)) == later).all()
     assert_same_mean(state.counts.visits.sum(-1), visits.sum(-1))
-    assert_same_mean(reach(state.kept[:, :-1]), reach(kept.swapaxes(0, 1)))
+    ours = np.asarray(jnp.vectorize(lambda row: unpacked(row, A, (H, S)), signature="(w)->(h,s)")(state.kept))
+    assert_same_mean(reach(ours), reach(kept.swapaxes(0, 1)))
 
 
 def reach(policies):

@@ -12,8 +12,8 @@ import jaxudrl as ju
 GRID = "\n".join(["S....", *["....."] * 8, "....G"])
 # Each problem's seeds and episodes, and each method's setting.
 PROBLEMS = {
-    "RiverSwim": (ju.envs.river_swim, 512, 1000),
-    "grid": (lambda: ju.envs.gridworld(GRID, 100, slip=0.15), 64, 300),
+    "RiverSwim": (ju.envs.river_swim, 512, 4000),
+    "grid": (lambda: ju.envs.gridworld(GRID, 100, slip=0.15), 64, 2000),
 }
 SETTINGS = {"q_learning": 1.0, "ucbmq": 1.0, "epsilon_greedy": 0.1, "psrl": 1.0, "rlsvi": 1e-3, "learning_ucbvi": 0.02}
 ROWS = {"agents": [f"{method} {problem}" for problem in PROBLEMS for method in SETTINGS]}
@@ -36,7 +36,7 @@ def sides(name):
     """The two calls that a row compares, each of which gives every run's regret, and their episodes."""
     method, problem = name.split()
     make, seeds, steps = PROBLEMS[problem]
-    mdp = make()
+    mdp, steps = make(), steps // (8 if problem == "grid" and method in ("psrl", "rlsvi") else 1)  # Ten times the work.
 
     def swept(algorithm):
         options = {"seeds": seeds * device_factor(), "steps": steps, "record": [steps], "progress": False}

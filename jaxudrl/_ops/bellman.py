@@ -3,7 +3,7 @@
 Tables are `[H, A, S, ...]` in the order of time. Trailing axes, such as goals, ride along.
 """
 
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxudrl._backends.cpu.forms import FEW_CHOICES, jaxudrl_by_layout as by_layout, select
-from jaxudrl._ops.arrays import entry, inner, inner_rows, keep_positive, largest, lookup, stored
+from jaxudrl._ops.arrays import entry, inner, inner_rows, keep_positive, largest, lookup, rows, stored
 from jaxudrl._ops.kernel import Kernel
 from jaxudrl._tracing.target import on
 
@@ -76,7 +76,14 @@ def _shortfall_on_cpu(kernel: Kernel, by_row: Array | None, initial: Array, gaps
     last, steps = pick(at_step(gaps, H - 1), at_step(actions, H - 1)), jnp.arange(H - 1)
 
     def back(loss: Array, step: Array) -> tuple[Array, None]:
-        return pick(stored(entry(gaps, step) + kernel.at(step).expect(loss)), entry(actions, step)), None
+        here, rule = kernel.at(step), entry(actions, step)
+        of_all = pick(stored(entry(gaps, step) + here.expect(loss)), rule)
+        if here.successors is None or here.successors.shape[1] > 1 or max(A, here.n_slots) > FEW_CHOICES:
+            return of_all, None
+        # Where the actions share their successors, lanes choose the weights first, and all fuses into one loop.
+        rule = stored(rule)
+        terms = (select(x, rule) * rows(loss, after[0]) for x, after in zip(here.weights, here.successors, strict=True))
+        return by_layout(of_all, select(entry(gaps, step), rule) + reduce(lax.add, terms)), None
 
     # For many policies at once this is a matrix product.
     going_back = (initial * lax.scan(back, last, steps, reverse=True)[0]).sum()

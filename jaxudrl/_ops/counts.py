@@ -168,7 +168,8 @@ class Seen(NamedTuple):
 class Estimate(NamedTuple):
     """The estimated kernel, and what a learner is told beside it.
 
-    Tables over pairs are `[A, S]`. With counts per step they have a first axis H, and `expect` is for `at(step)`.
+    Tables over pairs are `[A, S]`. With counts per step they have a first axis H, and only `at(step)` has
+    a `share` and can `expect`.
     """
 
     counts: Kernel
@@ -182,7 +183,7 @@ class Estimate(NamedTuple):
     @partial(jax.jit, static_argnames="dtype")
     def of(counts: Tally, successors: Array | None, dtype: Any) -> "Estimate":
         kernel = Kernel(counts.weights(), successors, padded=counts.table if successors is None else None)
-        share = stored_flat(1 / jnp.maximum(counts.visits, 1).astype(dtype))
+        share = jnp.zeros((), dtype) if counts.per_step else _share(counts.visits, dtype)
         return Estimate(kernel, counts.visits, counts.arrivals, share)
 
     @property
@@ -206,8 +207,8 @@ class Estimate(NamedTuple):
         """The estimate of one step's kernel."""
         if not self.per_step:
             return self
-        visits, share = (entry(table, jnp.int32(step)) for table in (self.visits, self.share))
-        return self._replace(counts=self.counts.at(step), visits=visits, share=share)
+        visits = entry(self.visits, jnp.int32(step))
+        return self._replace(counts=self.counts.at(step), visits=visits, share=_share(visits, self.dtype))
 
     @property
     def tried(self) -> Array:
@@ -221,3 +222,7 @@ class Estimate(NamedTuple):
         if isinstance(values, np.ndarray) and not values.any():  # After the last step.
             return 0.0
         return self.share * self.counts.expect(values)
+
+
+def _share(visits: Array, dtype: Any) -> Array:
+    return stored_flat(1 / jnp.maximum(visits, 1).astype(dtype))

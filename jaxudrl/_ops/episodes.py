@@ -80,9 +80,12 @@ class World(NamedTuple):
 
         return WorkingStep(enter, step, lambda state: converted(state, state.counts.counts(self.kernel.successors)))
 
-    @jax.jit
-    def play(self, key: Array, policy: Array) -> Episode:
-        """One episode of `[H, S]` actions or `[H, S, A]` probabilities. Its moves take the same draws with both."""
+    @partial(jax.jit, static_argnames="clip")
+    def play(self, key: Array, policy: Array, clip: bool = False) -> Episode:
+        """One episode of `[H, S]` actions or `[H, S, A]` probabilities. Its moves take the same draws with both.
+
+        `clip` keeps actions that nobody has checked inside the tables.
+        """
         H, (A, S), mixed = len(policy), self.kernel.weights.shape[-2:], policy.ndim == 3
         width = row_width(A * S, self.kernel.successors)
         noise = uniform(key, (2 * H + 1 if mixed else H + 1,), self.initial.dtype)
@@ -91,6 +94,7 @@ class World(NamedTuple):
         def act(state: Array, inputs: tuple[Array, Array, Any, Any]) -> tuple[Array, Array]:
             offset, for_move, for_action, step = inputs
             action = choose(offset + state, for_action)
+            action = jnp.clip(action, 0, A - 1) if clip else action
             slot, after = move(self.kernel, self.moves, state, action, for_move, step)
             return after, slot * width + action * S + state
 

@@ -16,7 +16,7 @@ from jaxudrl._ops.arrays import lookup, stored, tally, trailing
 from jaxudrl._tracing import survey
 from jaxudrl._tracing.target import on
 
-_MASKED = 32  # With so few places, a pass over all of them beats visiting one.
+_MASKED = 8  # With so few places, a pass over all of them beats visiting one.
 
 
 def _entries(table: Array, places: Array) -> Array:
@@ -73,6 +73,24 @@ def successors(transition: Array, horizon: int) -> Array:
     checks.size("A table over each pair's successors", (horizon, S, A, count))
     listed = np.arange(S) if support is None else np.argsort(~support, kind="stable")[..., :count]
     return jnp.broadcast_to(listed.astype(np.int32), (horizon, S, A, count))
+
+
+@on("cpu", lambda places, amounts, count: tally(jnp.zeros(count, amounts.dtype), places, amounts))
+def pooled(places: Array, amounts: Array, count: int) -> Array:
+    """The sum of the `[H]` amounts at each of `count` places. Only a CPU scatters floats in a fixed order."""
+    return jnp.where(places[:, None] == jnp.arange(count), amounts[:, None], 0).sum(0)
+
+
+def _in_range_on_cpu(actions: Array, count: int) -> tuple[Array, Array]:
+    # XLA keeps every lookup inside its table. As unsigned numbers, negative ones are too large.
+    return actions, forms.largest(stored(forms.largest(actions.astype(jnp.uint32), 1))) < count
+
+
+@on("cpu", _in_range_on_cpu)
+def in_range(actions: Array, count: int) -> tuple[Array, Array]:
+    """`[H, S]` actions that are safe to look up, and whether all were from 0 to `count - 1`."""
+    safe = jnp.clip(actions, 0, count - 1)
+    return safe, (safe == actions).all()
 
 
 def _set(table: Array, places: Array, values: Array) -> Array:

@@ -90,12 +90,12 @@ class UnitReward(NamedTuple):
     def gaps(self, kernel: Kernel, horizon: int, discount: Discount | None) -> Array:
         """`V* - Q*` in the user's units, for a reward that changes with every episode."""
 
-        def on_unit_range(table: Number, _: Any) -> Array:
+        def onunit_range(table: Number, _: Any) -> Array:
             if isinstance(table, Wide):
                 return exact.optimal(kernel, table * self.span, horizon, discount).gaps
             return self.span.high * exact.quick_gaps(kernel, table, horizon, discount)
 
-        return self.in_its_precision(on_unit_range)
+        return self.in_its_precision(onunit_range)
 
     def best_arm(self, counts: Array) -> Array:
         """The first arm that has paid most, from `[O, A]` counts of outcomes and a `[1, A, O]` reward."""
@@ -116,7 +116,7 @@ class UnitReward(NamedTuple):
         return (wide.mean(initial, wide.best_and_gaps(q)[0]) * self.span + Wide.of(self.low) * horizon).high
 
 
-def _unit_range(reward: Any, jointly: bool) -> tuple[Any, Any]:
+def unit_range(reward: Any, jointly: bool) -> tuple[Any, Any]:
     """The rewards that become 0 and 1. Those within [0, 1] stay as they are."""
     xp, axes = checks.namespace(reward), None if jointly else (-3, -2, -1)
     low, high = (xp.broadcast_to(end, reward.shape[:-3]) for end in (reward.min(axes), reward.max(axes)))
@@ -128,7 +128,7 @@ def _needs_precision(reward: Any, horizon: int, with_bonus: bool, jointly: bool)
     xp = checks.namespace(reward)
     reward = xp.asarray(reward)
     spacing = exact.Spacing.of(reward)
-    largest = reward.max(None if jointly else (-3, -2, -1)) - _unit_range(reward, jointly)[0]
+    largest = reward.max(None if jointly else (-3, -2, -1)) - unit_range(reward, jointly)[0]
     rounding = float(np.finfo(reward.dtype).eps) * horizon * largest
     needed = rounding > _OF_THE_CLOSEST * spacing.harmonic
     return (needed if with_bonus else needed | (rounding > _OF_THE_TYPICAL * spacing.geometric)).any()
@@ -139,7 +139,7 @@ def _mapped(reward: Array, is_fine: Array | None, jointly: bool, narrow: bool, f
     def each(x: Array) -> Array:
         return x[..., None, None, None]
 
-    low, high = _unit_range(reward, jointly)
+    low, high = unit_range(reward, jointly)
     span = Wide.of(jnp.where(high == low, 1, high)) - jnp.where(high == low, 0, low)
     found = UnitReward(low, span, (reward - each(low)) / each(span.high) if narrow else None, None, None, None)
     if not fine:

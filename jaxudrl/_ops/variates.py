@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -12,11 +12,34 @@ from jax import Array, lax
 from jaxudrl._ops.arrays import largest, stored, stored_flat, total
 from jaxudrl._ops.kernel import Kernel
 from jaxudrl._ops.keys import fold_in, uniform_pair, uniform_pair_at
+from jaxudrl._tracing.target import on
+
+# The single-precision polynomials of Giles (2010), which XLA uses too.
+_CENTRE = """2.81022636e-08 3.43273939e-07 -3.5233877e-06 -4.39150654e-06 0.00021858087 -0.00125372503 -0.00417768164
+0.246640727 1.50140941"""
+_TAILS = """-0.000200214257 0.000100950558 0.00134934322 -0.00367342844 0.00573950773 -0.0076224613 0.00943887047
+1.00167406 2.83297682"""
+
+
+def _erf_inv_on_cpu(x: Array) -> Array:
+    if x.dtype != jnp.float32:
+        return lax.erf_inv(x)
+
+    def polynomial(coefficients: str, at: Array) -> Any:
+        terms: list[Any] = [float(c) for c in coefficients.split()]
+        return reduce(lambda value, c: value * at + c, terms)
+
+    # XLA's own takes log1p, which costs several times as much here.
+    w = stored(-jnp.log((1 - x) * (1 + x)))
+    return x * jnp.where(w < 5, polynomial(_CENTRE, w - 2.5), polynomial(_TAILS, jnp.sqrt(abs(w)) - 3))
+
+
+_erf_inv = on("cpu", _erf_inv_on_cpu)(lax.erf_inv)
 
 
 def _as_normal(uniform: Array) -> Array:
     # Half a step of the uniform numbers makes their range symmetric and open.
-    return math.sqrt(2) * lax.erf_inv((2 * uniform - 1) + float(jnp.finfo(uniform.dtype).epsneg))
+    return math.sqrt(2) * _erf_inv((2 * uniform - 1) + float(jnp.finfo(uniform.dtype).epsneg))
 
 
 def _as_exponential(uniform: Array) -> Array:

@@ -8,7 +8,7 @@ from jax import Array
 
 from jaxudrl import _checks as checks
 from jaxudrl._ops import paths
-from jaxudrl._ops.arrays import RunningSum, stored, total
+from jaxudrl._ops.arrays import RunningSum, stored
 from jaxudrl._ops.counts import Counts, Episode as Counted, Estimate, Tally
 from jaxudrl._ops.greedy import first_true
 from jaxudrl._ops.kernel import Kernel
@@ -37,9 +37,14 @@ Experience.ragged = ("by_slot",)  # type: ignore[attr-defined]
 class Backup(NamedTuple):
     """The result of `Estimator.optimistic`."""
 
-    actions: Array  # [H, S]
+    chosen: Array  # [H, S]
     values: Array  # [S]: those of the first step.
     by_action: Array  # [H, A, S]
+
+    @property
+    def actions(self) -> Array:
+        """`[H, S]`. If a bonus or a reward was NaN they are -1, which `online` reports."""
+        return jnp.where(jnp.isnan(self.values).any(), -1, self.chosen)
 
     @property
     def q(self) -> Array:
@@ -89,11 +94,11 @@ class Estimator:
         by_slot, by_pair, arrivals = Tally(*seen[:3]).add(Counted(states, actions, entries))
         if self._per_step:
             tables = jax.tree.map(lambda x: x.reshape(H, A * S), seen.paid)
-            sums = jax.tree.map(lambda x: paths.read(x, pairs), tables).add(rewards)
-            paid = jax.tree.map(lambda x, new: paths.write(x, pairs, new).reshape(H, A, S), tables, sums)
-        else:  # A pair may come up twice, and a scatter of floats would add in any order.
-            by_step = jnp.where(pairs[:, None] == jnp.arange(A * S), rewards[:, None], 0)
-            paid = seen.paid.add(stored(total(by_step)).reshape(A, S))
+            old = jax.tree.map(lambda x: paths.read(x, pairs), tables)
+            changes = jax.tree.map(jnp.subtract, old.add(rewards), old)
+            paid = jax.tree.map(lambda x, change: paths.add(x, pairs, change).reshape(H, A, S), tables, changes)
+        else:
+            paid = seen.paid.add(paths.pooled(pairs, rewards, A * S).reshape(A, S))
         return Experience(by_slot, by_pair, arrivals, paid)
 
     def visits(self, seen: Experience) -> Array:
@@ -154,4 +159,5 @@ def _slots(kernel: Kernel, states: Array, actions: Array) -> Array:
     if kernel.successors is None:
         return states[1:]
     slots, steps = jnp.arange(kernel.n_slots, dtype=jnp.int32), jnp.arange(len(actions), dtype=jnp.int32)
-    return first_true(kernel.next_state(slots[:, None], actions, states[:-1], steps) == states[1:])
+    listed = stored(kernel.next_state(slots[:, None], actions, states[:-1], steps))
+    return stored(first_true(listed == states[1:]))

@@ -152,5 +152,5 @@ def learning_ucbvi(mdp: MDP, bonus: Bonus | None, *, per_step: bool = False, reg
         seen = model.add(state.seen, episode)
         return LearningState(seen, model.optimistic(seen, bonus, previous=state.backup))
 
-    agent = Agent(init, lambda _, state: state.backup.actions, update, lambda state: state.backup.values)
+    agent = Agent(init, lambda _, state: state.backup.chosen, update, lambda state: state.backup.values)
     return played(mdp, agent, regret, settings_of_bonus(bonus, mdp))

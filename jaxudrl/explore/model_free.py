@@ -110,6 +110,11 @@ def _bonus(scale: Real, visits: Array, left: Array) -> Array:
     return jnp.minimum(scale * jnp.sqrt(share) + left * share, left)
 
 
+def _marked(marks: Array, rows: Array) -> Array:
+    """The one marked entry of each row."""
+    return stored(total(stored(jnp.where(marks, rows, 0)), 1))
+
+
 class _Visit(NamedTuple):
     """The `[H, A]` rows of an episode's states, once it has been counted and before Q has changed."""
 
@@ -119,10 +124,11 @@ class _Visit(NamedTuple):
 
     @staticmethod
     def of(q: Array, visits: Array, episode: Episode) -> "_Visit":
-        return _Visit(episode.rows(q), episode.rows(visits), episode.actions[:, None] == np.arange(q.shape[2]))
+        taken = stored((episode.actions[:, None] == np.arange(q.shape[2], dtype=np.int32)).astype(jnp.int32))
+        return _Visit(episode.rows(q), episode.rows(visits), taken)
 
     def at_action(self, rows: Array) -> Array:
-        return total(jnp.where(self.taken, rows, 0), 1)
+        return _marked(self.taken > 0, rows)
 
     @property
     def t(self) -> Array:
@@ -135,7 +141,7 @@ class _Visit(NamedTuple):
 
     def after(self, change: Array) -> Array:
         """The rows of the changed Q."""
-        return self.q + jnp.where(self.taken, change[:, None], 0)
+        return self.q + self.taken.astype(change.dtype) * change[:, None]
 
 
 def _practical_agent(told: Told, scale: Real) -> Agent:
@@ -224,13 +230,13 @@ def ucbmq(mdp: MDP, scale: Real = 1.0, *, regret: str = "exact") -> Algorithm:
         listed = episode.read(successors)  # [H, K], like the drift of V_{h+1} from U.
         drift = stored(discounted(told.discount, paths.read_ahead(state.values, listed)) - episode.read(state.bias))
         surprise = episode.rewards + told.later(old_values) - here.at_action(here.q)
-        change = stored(rate * surprise + momentum * total(jnp.where(listed == episode.states[1:, None], drift, 0), 1))
+        change = stored(rate * surprise + momentum * _marked(listed == episode.states[1:, None], drift))
         best, chosen = greedy(stored(here.after(change) + _bonus(scale, here.visits, left[:, None])))
         return MomentumState(
             visits,
             episode.add(state.q, change),
             episode.write(state.actions, chosen),
-            episode.write(state.values, jnp.clip(best, 0, old_values)),
+            episode.add(state.values, jnp.clip(best, 0, old_values) - old_values),
             episode.add(state.bias, (rate + momentum)[:, None] * drift),
         )
 

@@ -26,7 +26,7 @@ def play(key: Array, mdp: MDP, policy: Table) -> Episode:
         ```
     """
     world, (policy, allowed), key = world_of(mdp), dp.checked_policy(mdp, policy), as_key(key)
-    path = world.play(key, policy)
+    path = world.play(key, policy, clip=True)
     rewards = checks.voided(payouts_of(world, mdp).paid(key, path), allowed & checks.validity(mdp))
     return Episode(path.states, path.actions, rewards)
 

@@ -77,7 +77,7 @@ def plan(
         ```
     """
     runs, in_order, valid_counts = checked_counts(require_mdp(mdp, FEATURES), counts, per_step)
-    mdp, rewards = _with_rewards(mdp, rewards, bonus)
+    mdp, rewards = with_rewards(mdp, rewards, bonus)
 
     def planner() -> Any:
         world = world_of(mdp)
@@ -122,7 +122,7 @@ def plan_mixture(
         raise ValueError("The mixture needs the episodes in order: pass a state from exploring with history=steps.")
     counts, _, _ = checked_counts(require_mdp(mdp, FEATURES), state.counts)
     log = History(jnp.asarray(state.history.states, jnp.int32), jnp.asarray(state.history.actions, jnp.int32))
-    (mdp, rewards), policies = _with_rewards(mdp, rewards, bonus), checks.flag("policies", policies)
+    (mdp, rewards), policies = with_rewards(mdp, rewards, bonus), checks.flag("policies", policies)
 
     def planner() -> Any:
         world = world_of(mdp)
@@ -217,7 +217,7 @@ def _command_policy(mdp: MDP, model: CommandModel, counts: Counts, in_order: boo
     return jax.nn.one_hot(actions.swapaxes(0, 1)[::-1], mdp.n_actions, dtype=dtype)
 
 
-def _with_rewards(mdp: MDP, rewards: Table | None, bonus: Bonus | None) -> tuple[MDP, Array | None]:
+def with_rewards(mdp: MDP, rewards: Table | None, bonus: Bonus | None) -> tuple[MDP, Array | None]:
     """A batch of rewards, checked. A single one goes into the MDP instead."""
     require_bonus("bonus", bonus)
     if rewards is not None and checks.numbers("rewards", rewards).ndim == 2:

@@ -10,13 +10,16 @@ from jaxudrl import _checks as checks, dp
 from jaxudrl._ops.arrays import RunningSum, lookup
 from jaxudrl._ops.discounts import steps_left
 from jaxudrl._ops.keys import as_key, fold_in
-from jaxudrl._ops.rewards import _unit_range as unit_range
+from jaxudrl._ops.paths import in_range
+from jaxudrl._ops.rewards import unit_range
 from jaxudrl._ops.working import WorkingStep
 from jaxudrl.algorithm import Algorithm, Metrics
 from jaxudrl.explore.agents import Agent, Episode
 from jaxudrl.explore.settings import max_episodes
 from jaxudrl.explore.targets import Target, payouts_of, world_of
 from jaxudrl.mdp import MDP
+
+_POLICY_STREAM = 2**31 - 2  # Beyond the counters that an episode takes from the same key.
 
 
 class OnlineState(NamedTuple):
@@ -74,7 +77,7 @@ def played(
         return policy if trusted else _shaped(mdp, policy)
 
     def with_error(policy: Array) -> tuple[Array, Array]:
-        policy, allowed = (policy, True) if trusted else dp.checked_policy(mdp, policy)
+        policy, allowed = (policy, True) if trusted else _checked(mdp, policy)
         return policy, checks.voided(world.error(target.gaps, policy), allowed)
 
     def init(key: Array) -> OnlineState:
@@ -86,7 +89,7 @@ def played(
     def step(key: Array, state: OnlineState) -> OnlineState:
         policy = next_policy(state)
         policy, loss = (policy, None) if along_path else with_error(policy)
-        path = world.play(key, policy)
+        path = world.play(key, policy, clip=not trusted)
         rewards = jnp.zeros(H, dtype) if hide_reward else (payouts.paid(key, path) - low) / span
         episode = Episode(path.states, path.actions, rewards)
         if loss is None:
@@ -123,9 +126,6 @@ def played(
     return Algorithm(init, working, metrics, max_episodes(H))
 
 
-_POLICY_STREAM = 2**31 - 2  # Beyond the counters that an episode takes from the same key.
-
-
 def low_and_span(rewards: Array) -> tuple[Array, Array]:
     """`(rewards - low) / span` is on [0, 1], for each `[1 or H, A, S]` table."""
     low, high = unit_range(rewards, False)
@@ -144,11 +144,22 @@ def _shaped(mdp: MDP, policy: Any) -> Array:
     return table.astype(jnp.int32 if table.ndim == 2 else mdp.dtype)
 
 
+def _checked(mdp: MDP, policy: Array) -> tuple[Array, Any]:
+    """A policy that is safe to evaluate, and whether it was valid."""
+    allowed: Any = True
+    if policy.ndim == 3 or mdp.available is not None or mdp.terminal is not None:
+        policy, allowed = dp.checked_policy(mdp, policy)
+    if policy.ndim == 3:
+        return policy, allowed
+    policy, exist = in_range(policy, mdp.n_actions)
+    return policy, allowed & exist
+
+
 def _followed(mdp: MDP, policy: Array, episode: Episode) -> Array:
     """Whether the policy was valid where the episode went."""
     rows, A = episode.rows(policy), mdp.n_actions
     if policy.ndim == 2:
-        valid = (rows == episode.actions) & (rows < A)
+        valid = rows == episode.actions
     else:
         valid = (rows >= 0).all(1) & (abs(rows.sum(1) - 1) <= checks.sum_tolerance((rows > 0).sum(1)))
     if mdp.available is not None:

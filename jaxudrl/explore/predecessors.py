@@ -11,19 +11,19 @@ from jax.tree_util import Partial
 
 from jaxudrl import _checks as checks
 from jaxudrl._checks import Real
-from jaxudrl._ops.arrays import RunningSum, for_each, lookup
-from jaxudrl._ops.bellman import put_step
+from jaxudrl._ops.arrays import RunningSum, for_each, lookup, tally
 from jaxudrl._ops.counts import Estimate, Tally
 from jaxudrl._ops.episodes import World
 from jaxudrl._ops.induction import Step, induction
 from jaxudrl._ops.keys import fold_in, uniform
+from jaxudrl._ops.packing import packed, unpacked, words
 from jaxudrl._ops.runs import for_each_run
 from jaxudrl._ops.working import WorkingStep
 from jaxudrl.algorithm import Algorithm, Metrics
 from jaxudrl.explore.agents import Agent, Episode
 from jaxudrl.explore.counts import History, checked_counts
 from jaxudrl.explore.model_free import QState, Told, papers_agent, papers_width
-from jaxudrl.explore.planning import Mixture, _with_rewards as with_rewards
+from jaxudrl.explore.planning import Mixture, with_rewards
 from jaxudrl.explore.playing import low_and_span
 from jaxudrl.explore.settings import checked_rewards, max_episodes
 from jaxudrl.explore.targets import REWARD_DIMS, Target, by_action, over_rewards, world_of
@@ -204,7 +204,7 @@ def plan_ucb_zero(
 class CoverState(NamedTuple):
     counts: Any  # Counts: those of the second phase.
     searched: Any  # Counts: those of the search for the present goal.
-    kept: Array  # [H * S * per_goal + 1, H, S]: the policies of the first phase, and a spare row.
+    kept: Array  # [H * S * per_goal, words]: the policies of the first phase, packed.
     episodes: Array
 
 
@@ -236,13 +236,14 @@ def rf_rl_explore(mdp: MDP, per_goal: int, scale: Real = 1.0, *, rewards: Table 
     """
     world, per_goal, scale = world_of(mdp), checks.whole("per_goal", per_goal), checks.real("scale", scale)
     H, S, rewards = mdp.horizon, mdp.n_states, None if rewards is None else checked_rewards(mdp, rewards)
-    searching = H * S * per_goal
-    checks.size("The kept policies", (searching + 1, H, S))
+    A, searching = mdp.n_actions, H * S * per_goal
+    row = jnp.arange(words(H * S, A), dtype=jnp.int32)
+    checks.size("The kept policies", (searching, len(row)))
     target, others = Target.of(world, mdp, None), None if rewards is None else Target.of(world, mdp, None, rewards)
     valid, places = checks.validity(mdp, rewards, scale), np.arange(H * S, dtype=np.int32).reshape(H, S)
 
     def init(_: Array) -> CoverState:
-        kept = jnp.zeros((searching + 1, H, S), jnp.int8 if mdp.n_actions <= 128 else jnp.int16)
+        kept = jnp.zeros((searching, len(row)), jnp.int32)
         return CoverState(world.no_counts(H), world.no_counts(H), kept, jnp.int32(0))
 
     def step(key: Array, state: CoverState) -> CoverState:
@@ -253,12 +254,12 @@ def rf_rl_explore(mdp: MDP, per_goal: int, scale: Real = 1.0, *, rewards: Table 
         found = induction(
             Partial(_q_of_reaching, goal // S, goal % S, scale), estimate, tie_key=fold_in(key, 0)
         ).actions
-        kept = put_step(state.kept, found.astype(state.kept.dtype), number)
+        kept = tally(state.kept, jnp.minimum(number, searching - 1) * len(row) + row, packed(found, A) * is_searching)
 
         # A goal and then one of its policies, since one float32 could not tell them all apart.
         sizes = np.array([H * S, per_goal], np.int32)
         aim, turn = jnp.minimum((uniform(fold_in(key, 1), (2,), mdp.dtype) * sizes).astype(jnp.int32), sizes - 1)
-        drawn = lookup(kept, (aim * per_goal + turn) * (H * S) + places).astype(jnp.int32)
+        drawn = unpacked(lookup(kept, (aim * per_goal + turn) * len(row) + row), A, (H, S))
         drawn = jnp.where(places == aim, world.first_actions(fold_in(key, 2), 1), drawn)
         path = world.play(fold_in(key, 3), jnp.where(is_searching, found, drawn))
         return CoverState(
