@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxudrl._ops.arrays import largest, stored, stored_flat, total
+from jaxudrl._ops.arrays import largest, stored, total
 from jaxudrl._ops.kernel import Kernel
 from jaxudrl._ops.keys import fold_in, uniform_pair, uniform_pair_at
 from jaxudrl._tracing.target import on
@@ -62,25 +62,29 @@ def normal(key: Array, shape: tuple[int, ...], dtype: Any) -> Array:
 
 def _gamma(key: Array, counts: Array, places: Array, size: int, dtype: Any) -> Array:
     """`Gamma(1 + counts)` where they are positive, by the rejection method of Marsaglia and Tsang (2000)."""
-    d = counts.astype(dtype) + 2 / 3
-    c = stored_flat(1 / jnp.sqrt(9 * d))
+    d, places = stored((counts.astype(dtype).ravel() + 2 / 3, places.ravel()))
+    c = stored(1 / jnp.sqrt(9 * d))
 
+    # The loop holds minus the draws, so that the largest is zero while any is missing.
     def attempt(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        number, drawn = carry
+        number, negated = carry
         first, second = uniform_pair_at(fold_in(key, number), places, size, dtype)
-        t = c * stored_flat(_as_normal(first))
-        accepted = (t > -1) & (_as_exponential(second) > 3 * d * _log_remainder(t))
-        return number + 1, stored_flat(jnp.where((drawn == 0) & accepted, d * (1 + t) ** 3, drawn))
+        t, exponential = stored((c * _as_normal(first), _as_exponential(second)))
+        margin = stored(jnp.where(t > -1, exponential - 3 * d * _log_remainder(t), 0))
+        return number + 1, stored(jnp.where(negated < 0, negated, jnp.where(margin > 0, -d * (1 + t) ** 3, 0)))
 
-    first = jnp.int32(1), (counts == 0).astype(dtype)  # Zero marks what is still to be drawn.
-    return lax.while_loop(lambda carry: largest(largest(-carry[1])) == 0, attempt, first)[1]
+    def any_missing(carry: tuple[Array, Array]) -> Array:
+        return largest(stored(largest(carry[1].reshape(counts.shape)))) == 0
+
+    first = jnp.int32(1), jnp.where(counts == 0, -1, 0).astype(dtype).ravel()
+    return -lax.while_loop(any_missing, attempt, first)[1].reshape(counts.shape)
 
 
 def _log_remainder(t: Array) -> Array:
     """`t - t²/2 + t³/3 - ln(1 + t)`. For large counts t is small, and the terms would cancel."""
     series = t**4 * (1 / 4 - t * (1 / 5 - t * (1 / 6 - t * (1 / 7 - t / 8))))
     small = abs(t) < float(jnp.finfo(t.dtype).eps) ** (1 / 8)
-    return jnp.where(small, series, t * (1 - t * (1 / 2 - t / 3)) - jnp.log(jnp.maximum(1 + t, 1e-30)))
+    return jnp.where(small, series, t * (1 - t * (1 / 2 - t / 3)) - stored(jnp.log(jnp.maximum(1 + t, 1e-30))))
 
 
 @partial(jax.jit, static_argnames="dtype")
