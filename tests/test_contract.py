@@ -131,7 +131,7 @@ def test_sweep_agrees_with_jitted_runs_and_seeds_differ(name, monkeypatch):
     assert any((metric != metric.isel(seed=0)).any() for metric in result.values())
 
 
-@pytest.mark.parametrize("memory", ["shared", "spilled"])
+@pytest.mark.parametrize("memory", [pytest.param(x, marks=pytest.mark.slow) for x in ("shared", "spilled")])
 def test_fused_kernels_agree_with_jitted_runs(name, memory, card, monkeypatch):
     monkeypatch.setattr(choice, "Trial", mock.Mock())  # This test is the stricter one.
     if memory == "spilled":  # And with two warps, so that shuffles and barriers fall in other places.
@@ -141,6 +141,7 @@ def test_fused_kernels_agree_with_jitted_runs(name, memory, card, monkeypatch):
         assert_sweep_agrees_with_jitted_runs(name, seeds=[0, 7], backend="fused")
 
 
+@pytest.mark.slow
 def test_fused_kernels_compile_for_old_and_new_cards(name, monkeypatch):
     pytest.importorskip("cuda.bindings")
     for limits, found in kernels_of(BUILDERS[name], {"x": [0.2, 0.45]}, 1024, monkeypatch):
@@ -165,6 +166,7 @@ def test_the_fingerprint_holds_no_address_in_memory(name):
     )
 
 
+@pytest.mark.slow
 def test_lowers_for_cuda_without_callbacks_barriers_or_reduced_precision(name):
     keys = jax.random.split(jax.random.key(0), 2)
     traced, concrete = jax.vmap(one_run(name)), jax.vmap(lambda key: one_run(name)(0.2, key))

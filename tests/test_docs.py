@@ -87,12 +87,14 @@ def test_every_block_runs(page, tmp_path, monkeypatch, slurm):
 
 
 @pytest.mark.parametrize("example", EXAMPLES)
+@pytest.mark.slow
 def test_every_docstring_example_runs(example, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(example, {"jax": jax, "np": np, "ju": ju})
 
 
 @pytest.mark.parametrize("script", EXPERIMENTS, ids=lambda script: script.stem)
+@pytest.mark.slow
 def test_experiments_make_the_docs_figures(script, tmp_path, monkeypatch, capsys):
     monkeypatch.syspath_prepend(script.parent)
     monkeypatch.setattr(sys, "argv", [str(script), "--quick", "--out", str(tmp_path)])

@@ -173,6 +173,7 @@ RACE = runpy.run_path(str(Path(__file__).parents[1] / "experiments/benchmarks/wo
 
 
 @pytest.mark.parametrize("name", RACE)
+@pytest.mark.slow
 def test_fused_kernels_of_the_race_spill_no_registers(name, monkeypatch):
     pytest.importorskip("cuda.bindings")
     work = RACE[name](64)

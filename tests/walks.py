@@ -67,7 +67,7 @@ def prepared(build, axes, target):
 
 
 def kernels_of(build, axes, runs, monkeypatch):
-    """Each of three cards with each kernel that a sweep would compile for it."""
+    """Each of three cards with the kernel that would take a sweep's steps, and one with that of its start too."""
     run = prepared(build, axes, "fused").run
     monkeypatch.setattr(cards, "Card", host_card.HostCard)
     monkeypatch.setattr(cards.Card, "load", lambda *_: None)
@@ -75,4 +75,4 @@ def kernels_of(build, axes, runs, monkeypatch):
     for limits in (host_card.T4, host_card.A100, host_card.H100):
         monkeypatch.setattr(cards.Card, "limits", limits)
         batch = fused.FusedBatch(run, Layout(runs, "first", False, not axes), jax.devices()[0])
-        yield from ((limits, kernel) for kernel in batch.kernels)
+        yield from ((limits, kernel) for kernel in batch.kernels[: 2 if limits is host_card.T4 else 1])

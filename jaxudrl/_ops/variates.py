@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.tree_util import Partial
 
 from jaxudrl._ops.arrays import largest, stored, total
 from jaxudrl._ops.kernel import Kernel
@@ -103,3 +104,9 @@ def dirichlet(key: Array, counts: Kernel, dtype: Any) -> Array:
             weights = jnp.where((state == states) & (count > 0), gamma, weights)
     weights = stored(weights)
     return stored(weights * stored(1 / total(weights))).reshape(S, A, S)
+
+
+def dirichlet_expectation(key: Array, counts: Kernel, dtype: Any) -> Partial:
+    """The function from `[S']` values to their `[A, S]` means under one draw of `dirichlet`."""
+    rows = dirichlet(key, counts, dtype)
+    return Partial(Kernel.expect, Kernel(rows, padded=rows.reshape(len(rows), -1)))

@@ -2,16 +2,13 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxudrl import _checks as checks
-from jaxudrl._ops import paths
-from jaxudrl._ops.arrays import RunningSum, stored
-from jaxudrl._ops.counts import Counts, Episode as Counted, Estimate, Tally
-from jaxudrl._ops.greedy import first_true
-from jaxudrl._ops.kernel import Kernel
+from jaxudrl._ops import experience
+from jaxudrl._ops.counts import Counts, Estimate
+from jaxudrl._ops.experience import Experience
 from jaxudrl._ops.rewards import UnitReward
 from jaxudrl._ops.wide import Wide
 from jaxudrl.bonuses import Bonus
@@ -20,18 +17,6 @@ from jaxudrl.explore.backup import optimistic
 from jaxudrl.explore.settings import require_bonus
 from jaxudrl.explore.targets import by_action, world_of
 from jaxudrl.mdp import MDP, Table
-
-
-class Experience(NamedTuple):
-    """Counts and rewards in the layout of the hot loops. An `Estimator` reads them."""
-
-    by_slot: Array  # The tables of a `Tally`, without padding, so that they are the same on every device.
-    by_pair: Array
-    arrivals: Array
-    paid: RunningSum  # [(H,) A, S]
-
-
-Experience.ragged = ("by_slot",)  # type: ignore[attr-defined]
 
 
 class Backup(NamedTuple):
@@ -79,27 +64,12 @@ class Estimator:
 
     def empty(self) -> Experience:
         """Nothing seen."""
-        counts = self._world.no_counts(self._horizon, self._per_step)
-        by_slot, by_pair = counts.transitions.swapaxes(-1, -3), counts.visits.mT
-        paid = RunningSum.zeros(by_pair.shape, self._world.initial.dtype)
-        return Experience(by_slot.reshape(*by_slot.shape[:-2], -1), by_pair, counts.arrivals, paid)
+        return experience.nothing(self._world, self._horizon, self._per_step)
 
     def add(self, seen: Experience, episode: Episode) -> Experience:
         """With one more episode of this MDP."""
-        (A, S), H = seen.by_pair.shape[-2:], self._horizon
-        checks.shape("The episode's actions", episode.actions, H=(H,))
-        states, actions = jnp.asarray(episode.states, jnp.int32), jnp.asarray(episode.actions, jnp.int32)
-        pairs, rewards = actions * S + states[:-1], jnp.asarray(episode.rewards, seen.paid.value.dtype)
-        entries = _slots(self._world.kernel, states, actions) * (A * S) + pairs
-        by_slot, by_pair, arrivals = Tally(*seen[:3]).add(Counted(states, actions, entries))
-        if self._per_step:
-            tables = jax.tree.map(lambda x: x.reshape(H, A * S), seen.paid)
-            old = jax.tree.map(lambda x: paths.read(x, pairs), tables)
-            changes = jax.tree.map(jnp.subtract, old.add(rewards), old)
-            paid = jax.tree.map(lambda x, change: paths.add(x, pairs, change).reshape(H, A, S), tables, changes)
-        else:
-            paid = seen.paid.add(paths.pooled(pairs, rewards, A * S).reshape(A, S))
-        return Experience(by_slot, by_pair, arrivals, paid)
+        checks.shape("The episode's actions", episode.actions, H=(self._horizon,))
+        return experience.with_episode(self._world, seen, episode.states, episode.actions, episode.rewards)
 
     def visits(self, seen: Experience) -> Array:
         """`[(H,) S, A]` integers."""
@@ -111,7 +81,7 @@ class Estimator:
 
     def counts(self, seen: Experience) -> Counts:
         """The transitions in the form that `plan` and `transition_counts` take."""
-        return Tally(*seen[:3]).counts(self._world.kernel.successors)
+        return experience.counts(self._world, seen)
 
     def expect(self, seen: Experience, values: Array, step: Array | int = 0) -> Array:
         """`[S, A]`: the mean of `[S]` values under a step's estimated kernel, and zero for an untried pair."""
@@ -151,13 +121,4 @@ class Estimator:
 
 def estimate_of(model: Estimator, seen: Experience) -> Estimate:
     """The estimated kernel, for `induction`."""
-    return model._world.estimate(Tally(*seen[:3]))
-
-
-def _slots(kernel: Kernel, states: Array, actions: Array) -> Array:
-    """Where the kernel lists each of an episode's next states."""
-    if kernel.successors is None:
-        return states[1:]
-    slots, steps = jnp.arange(kernel.n_slots, dtype=jnp.int32), jnp.arange(len(actions), dtype=jnp.int32)
-    listed = stored(kernel.next_state(slots[:, None], actions, states[:-1], steps))
-    return stored(first_true(listed == states[1:]))
+    return experience.estimate(model._world, seen)

@@ -12,14 +12,14 @@ from jaxudrl import _checks as checks
 from jaxudrl._checks import Real
 from jaxudrl._ops.bellman import at_step
 from jaxudrl._ops.counts import Estimate
+from jaxudrl._ops.experience import Experience
 from jaxudrl._ops.induction import Step, induction
-from jaxudrl._ops.kernel import Kernel
 from jaxudrl._ops.keys import fold_in
-from jaxudrl._ops.variates import dirichlet, normal
+from jaxudrl._ops.variates import dirichlet_expectation, normal
 from jaxudrl.algorithm import Algorithm
 from jaxudrl.bonuses import Bonus
 from jaxudrl.explore.agents import Agent, Episode
-from jaxudrl.explore.estimator import Backup, Estimator, Experience, estimate_of
+from jaxudrl.explore.estimator import Backup, Estimator, estimate_of
 from jaxudrl.explore.playing import played
 from jaxudrl.explore.settings import require_bonus, settings_of_bonus
 from jaxudrl.mdp import MDP
@@ -59,15 +59,15 @@ def psrl(mdp: MDP, scale: Real = 1.0, *, regret: str = "exact") -> Algorithm:
     return played(mdp, Agent(lambda _: model.empty(), policy, model.add), regret, scale)
 
 
-def _posterior_draw(key: Array, scale: Real, paid: Array, estimate: Estimate) -> tuple[Array, Kernel]:
+def _posterior_draw(key: Array, scale: Real, paid: Array, estimate: Estimate) -> tuple[Array, Partial]:
+    """A reward, and the function from values to their mean under a kernel, both from the posterior."""
     share = 1 / (1 + estimate.visits).astype(estimate.dtype)
     reward = paid * share + scale * jnp.sqrt(share) * normal(fold_in(key, 0), paid.shape, estimate.dtype)
-    rows = dirichlet(fold_in(key, 1), estimate.counts, estimate.dtype)
-    return reward, Kernel(rows, padded=rows.reshape(len(rows), -1))
+    return reward, dirichlet_expectation(fold_in(key, 1), estimate.counts, estimate.dtype)
 
 
-def _q_of_a_draw(reward: Array, kernel: Kernel, _: Estimate, step: Step) -> Array:
-    return reward + kernel.expect(step.next_values)
+def _q_of_a_draw(reward: Array, expect: Partial, _: Estimate, step: Step) -> Array:
+    return reward + expect(step.next_values)
 
 
 def _q_of_a_draw_per_step(key: Array, scale: Real, paid: Array, estimate: Estimate, step: Step) -> Array:

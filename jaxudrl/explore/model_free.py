@@ -14,8 +14,8 @@ from jax import Array
 from jaxudrl import _checks as checks
 from jaxudrl._checks import Real
 from jaxudrl._ops import paths
-from jaxudrl._ops.arrays import stored, total
 from jaxudrl._ops.discounts import Discount, discounted, steps_left
+from jaxudrl._ops.visits import Visit, marked, nearly_greedy, scaled
 from jaxudrl.algorithm import Algorithm
 from jaxudrl.explore.agents import Agent, Episode
 from jaxudrl.explore.pieces import greedy
@@ -110,47 +110,23 @@ def _bonus(scale: Real, visits: Array, left: Array) -> Array:
     return jnp.minimum(scale * jnp.sqrt(share) + left * share, left)
 
 
-def _marked(marks: Array, rows: Array) -> Array:
-    """The one marked entry of each row."""
-    return stored(total(stored(jnp.where(marks, rows, 0)), 1))
+def _visit(q: Array, visits: Array, episode: Episode) -> Visit:
+    return Visit.of(episode.rows(q), episode.rows(visits), episode.actions)
 
 
-class _Visit(NamedTuple):
-    """The `[H, A]` rows of an episode's states, once it has been counted and before Q has changed."""
-
-    q: Array
-    visits: Array
-    taken: Array
-
-    @staticmethod
-    def of(q: Array, visits: Array, episode: Episode) -> "_Visit":
-        taken = stored((episode.actions[:, None] == np.arange(q.shape[2], dtype=np.int32)).astype(jnp.int32))
-        return _Visit(episode.rows(q), episode.rows(visits), taken)
-
-    def at_action(self, rows: Array) -> Array:
-        return _marked(self.taken > 0, rows)
-
-    @property
-    def t(self) -> Array:
-        return self.at_action(self.visits).astype(self.q.dtype)
-
-    def towards(self, target: Array) -> Array:
-        """Q-learning's `[H]` changes of Q."""
-        H = len(target)
-        return stored((H + 1) / (H + self.t) * (target - self.at_action(self.q)))
-
-    def after(self, change: Array) -> Array:
-        """The rows of the changed Q."""
-        return self.q + self.taken.astype(change.dtype) * change[:, None]
+def _towards(target: Array, here: Visit) -> Array:
+    """Q-learning's `[H]` changes of Q."""
+    H = len(target)
+    return (H + 1) / (H + here.t) * (target - here.at_action(here.q))
 
 
 def _practical_agent(told: Told, scale: Real) -> Agent:
     def update(state: QState, episode: Episode) -> QState:
         visits, left = episode.add(state.visits, 1), told.left[:, None]
-        here = _Visit.of(state.q, visits, episode)
+        here = _visit(state.q, visits, episode)
         values = jnp.minimum(greedy(here.q + _bonus(scale, here.visits - here.taken, left))[0], told.left)
-        change = here.towards(episode.rewards + told.later(values))
-        _, chosen = greedy(stored(here.after(change) + _bonus(scale, here.visits, left)))
+        change = _towards(episode.rewards + told.later(values), here)
+        _, chosen = greedy(here.after(change, _bonus(scale, here.visits, left)))
         return QState(visits, episode.add(state.q, change), episode.write(state.actions, chosen))
 
     def first_values(state: QState) -> Array:
@@ -173,9 +149,9 @@ def papers_agent(told: Told, width: Real) -> Agent:
 
     def update(state: QState, episode: Episode) -> QState:
         visits = episode.add(state.visits, 1)
-        here = _Visit.of(state.q, visits, episode)
+        here = _visit(state.q, visits, episode)
         values = jnp.minimum(greedy(here.q)[0], ceiling)
-        change = here.towards(episode.rewards + told.later(values) + width / jnp.sqrt(here.t))
+        change = _towards(episode.rewards + told.later(values) + width / jnp.sqrt(here.t), here)
         return QState(visits, episode.add(state.q, change), episode.write(state.actions, greedy(here.after(change))[1]))
 
     def first_values(state: QState) -> Array:
@@ -225,19 +201,19 @@ def ucbmq(mdp: MDP, scale: Real = 1.0, *, regret: str = "exact") -> Algorithm:
 
     def update(state: MomentumState, episode: Episode) -> MomentumState:
         visits = episode.add(state.visits, 1)
-        here, old_values = _Visit.of(state.q, visits, episode), episode.read(state.values)
-        rate, momentum = stored((1 / here.t, H * (here.t - 1) / (here.t * (H + here.t))))
+        here, old_values = _visit(state.q, visits, episode), episode.read(state.values)
+        rate, momentum = 1 / here.t, H * (here.t - 1) / (here.t * (H + here.t))
         listed = episode.read(successors)  # [H, K], like the drift of V_{h+1} from U.
-        drift = stored(discounted(told.discount, paths.read_ahead(state.values, listed)) - episode.read(state.bias))
+        drift = discounted(told.discount, paths.read_ahead(state.values, listed)) - episode.read(state.bias)
         surprise = episode.rewards + told.later(old_values) - here.at_action(here.q)
-        change = stored(rate * surprise + momentum * _marked(listed == episode.states[1:, None], drift))
-        best, chosen = greedy(stored(here.after(change) + _bonus(scale, here.visits, left[:, None])))
+        change = rate * surprise + momentum * marked(listed == episode.states[1:, None], drift)
+        best, chosen = greedy(here.after(change, _bonus(scale, here.visits, left[:, None])))
         return MomentumState(
             visits,
             episode.add(state.q, change),
             episode.write(state.actions, chosen),
             episode.add(state.values, jnp.clip(best, 0, old_values) - old_values),
-            episode.add(state.bias, (rate + momentum)[:, None] * drift),
+            episode.add(state.bias, scaled(rate + momentum, drift)),
         )
 
     agent = Agent(init, lambda _, state: state.actions, update, lambda state: state.values[0])
@@ -271,19 +247,14 @@ def epsilon_greedy(mdp: MDP, epsilon: Real = 0.1, *, regret: str = "exact") -> A
     """
     told, epsilon = Told.of(mdp), checks.real("epsilon", epsilon, 0, 1)
 
-    def probabilities(q: Array) -> Array:
-        best, allowed = (x.astype(q.dtype) for x in (q == q.max(-1, keepdims=True), q > -jnp.inf))
-        on_best, on_any = stored(((1 - epsilon) / total(best, -1), epsilon / total(allowed, -1)))
-        return best * on_best[..., None] + allowed * on_any[..., None]
-
     def init(_: Array) -> EpsilonState:
-        return EpsilonState(jnp.zeros(told.shape, jnp.int32), told.table(0), probabilities(told.table(0)))
+        return EpsilonState(jnp.zeros(told.shape, jnp.int32), told.table(0), nearly_greedy(told.table(0), epsilon))
 
     def update(state: EpsilonState, episode: Episode) -> EpsilonState:
         visits = episode.add(state.visits, 1)
-        here = _Visit.of(state.q, visits, episode)
-        change = here.towards(episode.rewards + told.later(greedy(here.q)[0]))
-        rows = probabilities(stored(here.after(change)))
+        here = _visit(state.q, visits, episode)
+        change = _towards(episode.rewards + told.later(greedy(here.q)[0]), here)
+        rows = nearly_greedy(here.after(change), epsilon)
         return EpsilonState(visits, episode.add(state.q, change), episode.write(state.probabilities, rows))
 
     return played(mdp, Agent(init, lambda _, state: state.probabilities, update), regret, epsilon)

@@ -15,7 +15,8 @@ from jaxudrl._backends.cuda.trial import Sample
 from jaxudrl._tracing import identity
 from jaxudrl.sweeps.tracing import Program
 
-_CALL_SECONDS = 0.2  # A call cannot be interrupted, so it is kept short.
+_CALL_SECONDS = 0.2  # A call cannot be interrupted, so it is kept short,
+_LONGEST_CALL = 1.0  # but not so short that moving large states in and out is most of it.
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,15 @@ class _Runner:
 
     choice: Choice
     steps_per_second: float = 0.0
+    quickest_call: float = _LONGEST_CALL
+
+    def steps_for(self, seconds: float) -> int:
+        """Of the next call, in a turn of so many seconds."""
+        stretch = max(min(4 * self.quickest_call, _LONGEST_CALL) / _CALL_SECONDS, 1)
+        return max(1, int(self.steps_per_second * min(seconds, _CALL_SECONDS) * stretch))
+
+    def note(self, steps: int, seconds: float) -> None:
+        self.steps_per_second, self.quickest_call = steps / seconds, min(self.quickest_call, seconds)
 
 
 def advance_chunk(
@@ -84,7 +94,7 @@ def _work(runner: _Runner, chunk: Chunk, seeds: np.ndarray, record: np.ndarray, 
     first_step, row, pieces = step, first_row, []
     while step < steps and (step == first_step or time.monotonic() < deadline):
         begin = max(step, 0)
-        limit = min(steps, begin + max(1, int(runner.steps_per_second * min(seconds, _CALL_SECONDS))))
+        limit = min(steps, begin + runner.steps_for(seconds))
         due = record[row : min(row + batch.stops, np.searchsorted(record, limit, "right"))]
         # With no room for another stop, the call ends at its last one.
         step = int(due[-1]) if len(due) == batch.stops else limit
@@ -94,7 +104,7 @@ def _work(runner: _Runner, chunk: Chunk, seeds: np.ndarray, record: np.ndarray, 
         jax.block_until_ready((state, metrics))
         chunk = replace(chunk, step=step, state=state)  # Which frees the old one.
         if step > begin:
-            runner.steps_per_second = (step - begin) / (time.perf_counter() - began)
+            runner.note(step - begin, time.perf_counter() - began)
         if len(due):
             pieces.append([np.asarray(values)[: len(chunk.runs), : len(due)].copy() for values in metrics])
             row += len(due)

@@ -1,0 +1,66 @@
+"""What a model-based agent keeps of its episodes, in the layout of the hot loops."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxudrl._ops import paths
+from jaxudrl._ops.arrays import RunningSum, stored
+from jaxudrl._ops.counts import Counts, Episode, Estimate, Tally
+from jaxudrl._ops.episodes import World
+from jaxudrl._ops.greedy import first_true
+from jaxudrl._ops.kernel import Kernel
+
+
+class Experience(NamedTuple):
+    """Counts and rewards. An `Estimator` reads them."""
+
+    by_slot: Array  # The tables of a `Tally`, without padding, so that they are the same on every device.
+    by_pair: Array
+    arrivals: Array
+    paid: RunningSum  # [(H,) A, S]
+
+
+Experience.ragged = ("by_slot",)  # type: ignore[attr-defined]
+
+
+def nothing(world: World, horizon: int, per_step: bool) -> Experience:
+    counts = world.no_counts(horizon, per_step)
+    by_slot, by_pair = counts.transitions.swapaxes(-1, -3), counts.visits.mT
+    paid = RunningSum.zeros(by_pair.shape, world.initial.dtype)
+    return Experience(by_slot.reshape(*by_slot.shape[:-2], -1), by_pair, counts.arrivals, paid)
+
+
+def with_episode(world: World, seen: Experience, states: Array, actions: Array, rewards: Array) -> Experience:
+    (A, S), H = seen.by_pair.shape[-2:], len(actions)
+    states, actions = jnp.asarray(states, jnp.int32), jnp.asarray(actions, jnp.int32)
+    pairs, rewards = actions * S + states[:-1], jnp.asarray(rewards, seen.paid.value.dtype)
+    entries = _slots(world.kernel, states, actions) * (A * S) + pairs
+    by_slot, by_pair, arrivals = Tally(*seen[:3]).add(Episode(states, actions, entries))
+    if by_pair.ndim == 3:  # Each step is counted apart.
+        tables = jax.tree.map(lambda x: x.reshape(H, A * S), seen.paid)
+        old = jax.tree.map(lambda x: paths.read(x, pairs), tables)
+        changes = jax.tree.map(jnp.subtract, old.add(rewards), old)
+        paid = jax.tree.map(lambda x, change: paths.add(x, pairs, change).reshape(H, A, S), tables, changes)
+    else:
+        paid = seen.paid.add(paths.pooled(pairs, rewards, A * S).reshape(A, S))
+    return Experience(by_slot, by_pair, arrivals, paid)
+
+
+def counts(world: World, seen: Experience) -> Counts:
+    return Tally(*seen[:3]).counts(world.kernel.successors)
+
+
+def estimate(world: World, seen: Experience) -> Estimate:
+    return world.estimate(Tally(*seen[:3]))
+
+
+def _slots(kernel: Kernel, states: Array, actions: Array) -> Array:
+    """Where the kernel lists each of an episode's next states."""
+    if kernel.successors is None:
+        return states[1:]
+    slots, steps = jnp.arange(kernel.n_slots, dtype=jnp.int32), jnp.arange(len(actions), dtype=jnp.int32)
+    listed = stored(kernel.next_state(slots[:, None], actions, states[:-1], steps))
+    return stored(first_true(listed == states[1:]))
