@@ -103,7 +103,7 @@ def test_every_listed_algorithm_and_environment_builds(cli):
     listing = cli("list")
     needed = {
         "alpha": "0.6", "batch_size": "10", "gap": "0.1", "epsilon": "0.1", "reward": "[0,1]",
-        "outcomes": "[[0.5,0.5],[0,1]]", "rewards": "[[[0,1],[1,0]]]",
+        "outcomes": "[[0.5,0.5],[0,1]]", "rewards": "[[[0,1],[1,0]]]", "per_goal": "5",
     }  # fmt: skip
 
     def required(factory):

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from typing import Any
+from weakref import WeakSet
 
 from matplotlib.axes import Axes
 
 _INSIDE = 8  # Entries.
 _PER_COLUMN = 18
 _MAY_FIT, _MOVED = "jaxudrl inside", "jaxudrl beside"  # The ids of legends whose place is not final.
+_GIVEN_ROOM: WeakSet[Any] = WeakSet()  # Legends that their figure was widened for, which must happen only once.
 
 
 def place(ax: Axes) -> None:
@@ -47,8 +49,26 @@ def check(figure: Any) -> None:
             legend.set(loc="best", gid=_MAY_FIT)
     if inside:
         figure.draw_without_rendering()
-        for ax in filter(_covers_data, inside):
-            _move_outside(ax, _MOVED)
+        for ax in inside:
+            if not _fits_inside(ax):
+                _move_outside(ax, _MOVED)
+                _widen_once(figure, ax.get_legend())
+
+
+def _widen_once(figure: Any, legend: Any) -> None:
+    """The layout would otherwise take the legend's width from the axes, which a long label leaves none of."""
+    if legend not in _GIVEN_ROOM:
+        _GIVEN_ROOM.add(legend)
+        figure.set_figwidth(figure.get_figwidth() + legend.get_window_extent().width / figure.dpi)
+
+
+def _fits_inside(ax: Any) -> bool:
+    """Matplotlib's best place takes no notice of error bars, so the corners are tried too."""
+    for place in ("best", "upper left", "upper right", "lower right", "lower left"):
+        ax.get_legend().set_loc(place)
+        if not _covers_data(ax):
+            return True
+    return False
 
 
 def _options(labels: Sequence[str]) -> dict[str, Any]:
