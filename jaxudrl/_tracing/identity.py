@@ -23,7 +23,6 @@ _CACHED_COMPILATIONS = 256
 # The functions among these primitives' settings are derivative rules, or are there as programs too.
 _FULLY_TRACED = ("custom_jvp", "custom_vjp", "remat", "checkpoint", "reduce")
 _OPAQUE = "<a Python object>"
-_SETTINGS_WHILE_TRACING = ("threefry_partitionable", "compute_type", "xla_metadata")
 
 
 class _Identity(NamedTuple):
@@ -91,8 +90,8 @@ def described(jaxpr: Jaxpr) -> Iterator[str]:
             for key, value in sorted(eqn.params.items())
             if not (name.startswith(_FULLY_TRACED) and _is_function(value))
         ]
-        context = [getattr(eqn.ctx, setting, None) for setting in _SETTINGS_WHILE_TRACING]
-        yield f"{name} {use(eqn.invars)} {settings} {context} {define(eqn.outvars)}"
+        # The context holds JAX's settings while tracing, such as how random bits are made.
+        yield f"{name} {use(eqn.invars)} {settings} {_name_of(eqn.ctx)} {define(eqn.outvars)}"
     yield use(jaxpr.outvars)
 
 
