@@ -68,6 +68,7 @@ def slurm(monkeypatch):
     monkeypatch.setitem(sys.modules, "dask_jobqueue", types.SimpleNamespace(SLURMCluster=Cluster))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
 def test_every_block_runs(page, tmp_path, monkeypatch, slurm):
     monkeypatch.chdir(tmp_path)
