@@ -107,8 +107,9 @@ def test_arrows_follow_the_order_of_the_mdp_that_was_made_from_the_map():
 
     layout, down = "SHF\nGHF", [1, 0]  # No other test uses this map.
     env = gymnasium.make("FrozenLake-v1", desc=layout.split(), is_slippery=False)
-    with pytest.raises(ValueError, match="could be a gridworld's or a FrozenLake's"):
-        ju.plot.grid_policy(layout, [1] * 6)
+    for never_built in (layout, "SHH\nGHH"):
+        with pytest.raises(ValueError, match="could be a gridworld's or a FrozenLake's"):
+            ju.plot.grid_policy(never_built, [1] * 6)
     lake = ju.envs.from_gymnasium(env, 1)
     assert first_arrow(layout, lake) == first_arrow(layout.replace("F", "."), lake) == down
     grid = ju.envs.gridworld(layout, 2)

@@ -165,6 +165,7 @@ def test_steps_that_a_setting_follows_are_another_experiment_on_the_command_line
     assert main([*command, "3", "episodes=2"]) == 0
 
 
+@pytest.mark.filterwarnings("error")
 def test_a_long_legend_beside_the_axes_leaves_them_their_width(tmp_path):
     _, ax = plt.subplots(figsize=(4, 3), layout="constrained")
     ju.plot.curves(xr.DataArray([0.0, 1.0], {"step": [0, 1]}), label="a very long label " * 5, ax=ax)
@@ -172,4 +173,5 @@ def test_a_long_legend_beside_the_axes_leaves_them_their_width(tmp_path):
     width = ax.figure.get_figwidth()
     assert 3 < ax.get_position().width * width < 4
     ju.plot.save(ax, tmp_path / "figure.png")
-    assert ax.figure.get_figwidth() == width
+    assert ax.figure.get_figwidth() == pytest.approx(width)
+    assert ax.get_legend().get_window_extent().x0 >= ax.bbox.x1

@@ -85,7 +85,7 @@ class XlaBatch:
         return self._lowered(advance, closure, seeds, state, schedule_of(0, [], 0, self.stops))
 
     def _lowered(self, function: Callable[..., Any], *args: Any) -> Any:
-        on_device = jax.sharding.SingleDeviceSharding(self._device)
+        on_device = jax.sharding.make_single_device_sharding(self._device)
         return jax.jit(function, out_shardings=on_device).lower(*abstract(args, on_device))
 
 

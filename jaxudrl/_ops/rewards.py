@@ -90,12 +90,12 @@ class UnitReward(NamedTuple):
     def gaps(self, kernel: Kernel, horizon: int, discount: Discount | None) -> Array:
         """`V* - Q*` in the user's units, for a reward that changes with every episode."""
 
-        def onunit_range(table: Number, _: Any) -> Array:
+        def on_unit_range(table: Number, _: Any) -> Array:
             if isinstance(table, Wide):
                 return exact.optimal(kernel, table * self.span, horizon, discount).gaps
             return self.span.high * exact.quick_gaps(kernel, table, horizon, discount)
 
-        return self.in_its_precision(onunit_range)
+        return self.in_its_precision(on_unit_range)
 
     def best_arm(self, counts: Array) -> Array:
         """The first arm that has paid most, from `[O, A]` counts of outcomes and a `[1, A, O]` reward."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, get_args
 
 from jaxudrl import bonuses, envs, eudrl, explore
-from jaxudrl.explore.unsupervised import Options
+from jaxudrl.explore.unsupervised import OPTIONS
 
 Factory = Callable[..., Any]
 
@@ -40,8 +40,7 @@ def settings_of(factory: Factory) -> dict[str, inspect.Parameter]:
     """The arguments that can be typed."""
     found = dict(inspect.signature(factory).parameters)
     if found.pop("options", None) and factory in EXPLORERS.values():
-        shared = inspect.signature(explore.reward_free).parameters
-        found |= {name: shared[name] for name in Options.__annotations__}
+        found |= OPTIONS
     return {name: parameter for name, parameter in found.items() if name not in _NOT_SETTINGS}
 
 

@@ -100,8 +100,7 @@ def known_order(grid: GridMap) -> tuple[str, ...] | None:
     text = _text(grid)
     if orders := _orders.get(text) or _orders.get(text.replace(".", "F")):
         return next(iter(orders)) if len(orders) == 1 else None
-    written_as_a_lake = "F" in text and not {".", "#"} & set(text)
-    return None if written_as_a_lake else tuple(ACTIONS)
+    return tuple(ACTIONS) if {".", "#"} & set(text) else None  # FrozenLake has neither letter.
 
 
 def _text(grid: GridMap) -> str:

@@ -13,7 +13,7 @@ from jaxudrl.algorithm import Algorithm
 from jaxudrl.explore.backup import rf_express_bound, rf_ucrl_bound
 from jaxudrl.explore.planning import planning_bonus
 from jaxudrl.explore.settings import settings_of_bonus
-from jaxudrl.explore.unsupervised import Options, Strategy, explorer, reward_free
+from jaxudrl.explore.unsupervised import DEFAULTS, Options, Strategy, explorer, reward_free
 from jaxudrl.mdp import FEATURES, MDP, require_mdp
 
 
@@ -129,7 +129,7 @@ def rf_ucrl(mdp: MDP, epsilon: Real, delta: Real = 0.1, scale: Real = 1.0, **opt
 
     options.setdefault("ties", "random")
     strategy = Strategy(partial(rf_ucrl_bound, bonus), settings_of_bonus(bonus, require_mdp(mdp, FEATURES)), stop)
-    return explorer(mdp, strategy, **options)
+    return explorer(mdp, strategy, **DEFAULTS | options)
 
 
 def rf_express(mdp: MDP, epsilon: Real, delta: Real = 0.1, scale: Real = 1.0, **options: Unpack[Options]) -> Algorithm:
@@ -164,7 +164,7 @@ def rf_express(mdp: MDP, epsilon: Real, delta: Real = 0.1, scale: Real = 1.0, **
         return 3 * math.e * jnp.sqrt(value) + value < epsilon / 2
 
     strategy = Strategy(partial(rf_express_bound, bonus), settings_of_bonus(bonus, require_mdp(mdp, FEATURES)), stop)
-    return explorer(mdp, strategy, **options)
+    return explorer(mdp, strategy, **DEFAULTS | options)
 
 
 def uniform(mdp: MDP, **options: Unpack[Options]) -> Algorithm:

@@ -1,5 +1,6 @@
 """The loop of every explorer that never sees a reward, and the errors that planning would make."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypedDict
 
@@ -124,16 +125,20 @@ def reward_free(
     )
 
 
+OPTIONS = {name: inspect.signature(reward_free).parameters[name] for name in Options.__annotations__}
+DEFAULTS: Any = {name: parameter.default for name, parameter in OPTIONS.items()}
+
+
 def explorer(
     mdp: MDP,
     strategy: Strategy,
     planning_bonus: Bonus | None = None,
     *,
-    rewards: Table | None = None,
-    ties: str = "first",
-    mixture: bool = True,
-    history: int = 0,
-    per_step: bool = False,
+    rewards: Table | None,
+    ties: str,
+    mixture: bool,
+    history: int,
+    per_step: bool,
 ) -> Algorithm:
     """`reward_free` for any strategy."""
     world, H, dtype, stop = world_of(mdp), mdp.horizon, mdp.dtype, strategy.stop

@@ -75,7 +75,7 @@ class Frame:
             for ax in self.axes:
                 legends.place(ax)
             if self._owns_figure:
-                legends.make_room(self.axes)
+                legends.make_room(self.axes[0].figure)
         return self.axes[0]
 
     def _dress(self, ax: Any) -> None:

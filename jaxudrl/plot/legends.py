@@ -2,22 +2,22 @@
 
 from collections.abc import Sequence
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 from matplotlib.axes import Axes
 
-_INSIDE = 8  # Entries.
+_MOST_INSIDE = 8  # Entries.
 _PER_COLUMN = 18
-_MAY_FIT, _MOVED = "jaxudrl inside", "jaxudrl beside"  # The ids of legends whose place is not final.
-_GIVEN_ROOM: WeakSet[Any] = WeakSet()  # Legends that their figure was widened for, which must happen only once.
+_INSIDE, _BESIDE = "jaxudrl inside", "jaxudrl beside"  # The ids of our legends. A user's own is left alone.
+_widened_by: WeakKeyDictionary[Any, float] = WeakKeyDictionary()  # For each figure, in inches.
 
 
 def place(ax: Axes) -> None:
     """Inside the axes if there is room, and otherwise beside them."""
     if labels := ax.get_legend_handles_labels()[1]:
-        ax.legend(**_options(labels), loc="best").set_gid(_MAY_FIT)
-        if len(labels) > _INSIDE or _covers_data(ax):
-            _move_outside(ax, None if len(labels) > _INSIDE else _MOVED)
+        _move(ax.legend(**_options(labels)), _INSIDE)
+        if len(labels) > _MOST_INSIDE or _covers_data(ax):
+            _move(ax.get_legend(), _BESIDE)
 
 
 def place_shared(panels: Sequence[Axes]) -> None:
@@ -30,43 +30,47 @@ def place_shared(panels: Sequence[Axes]) -> None:
         panels[0].figure.legend(entries.values(), list(entries), **_options(list(entries)), loc="outside right center")
 
 
-def make_room(panels: Sequence[Any]) -> None:
-    """Widen a figure by the legends that stand beside its panels."""
-    figure, columns = panels[0].figure, panels[0].get_gridspec().ncols
-    outside = [legend for ax in panels if (legend := ax.get_legend()) and legend.get_gid() != _MAY_FIT]
-    for legend in outside:
-        legend.set_gid(None)
-    width = max((legend.get_window_extent().width for legend in outside), default=0)
-    figure.set_figwidth(figure.get_figwidth() + columns * width / figure.dpi)
+def make_room(figure: Any) -> None:
+    """Widen a figure by the legends beside its axes. The layout would otherwise take that width from the axes."""
+    columns: dict[Any, float] = {}
+    for legend in _legends(figure, _BESIDE):
+        spec = legend.axes.get_subplotspec()
+        column = spec.colspan.stop if spec else None
+        columns[column] = max(columns.get(column, 0), legend.get_window_extent().width / figure.dpi)
+    needed = sum(columns.values())
+    figure.set_figwidth(figure.get_figwidth() - _widened_by.get(figure, 0) + needed)
+    _widened_by[figure] = needed
 
 
-def check(figure: Any) -> None:
-    """Look again when a figure is complete: its scales, its size or its data may have changed."""
-    inside = [ax for ax in figure.axes if (legend := ax.get_legend()) and legend.get_gid() in (_MAY_FIT, _MOVED)]
-    for legend in (ax.get_legend() for ax in inside):
-        if legend.get_gid() == _MOVED:
-            legend.set_bbox_to_anchor(None)
-            legend.set(loc="best", gid=_MAY_FIT)
-    if inside:
+def place_again(figure: Any) -> None:
+    """For a figure that is complete: its scales, its size or its data may have changed."""
+    short = [legend for legend in _legends(figure, _INSIDE, _BESIDE) if len(legend.get_texts()) <= _MOST_INSIDE]
+    if short:
+        for legend in short:
+            _move(legend, _INSIDE)
+        make_room(figure)
         figure.draw_without_rendering()
-        for ax in inside:
-            if not _fits_inside(ax):
-                _move_outside(ax, _MOVED)
-                _widen_once(figure, ax.get_legend())
+        for legend in short:
+            if not _fits_inside(legend):
+                _move(legend, _BESIDE)
+    make_room(figure)
 
 
-def _widen_once(figure: Any, legend: Any) -> None:
-    """The layout would otherwise take the legend's width from the axes, which a long label leaves none of."""
-    if legend not in _GIVEN_ROOM:
-        _GIVEN_ROOM.add(legend)
-        figure.set_figwidth(figure.get_figwidth() + legend.get_window_extent().width / figure.dpi)
+def _legends(figure: Any, *sides: str) -> list[Any]:
+    return [legend for ax in figure.axes if (legend := ax.get_legend()) and legend.get_gid() in sides]
 
 
-def _fits_inside(ax: Any) -> bool:
+def _move(legend: Any, side: str) -> None:
+    is_beside = side == _BESIDE
+    legend.set_bbox_to_anchor((1, 0.5) if is_beside else None)
+    legend.set(loc="center left" if is_beside else "best", gid=side, in_layout=is_beside)
+
+
+def _fits_inside(legend: Any) -> bool:
     """Matplotlib's best place takes no notice of error bars, so the corners are tried too."""
-    for place in ("best", "upper left", "upper right", "lower right", "lower left"):
-        ax.get_legend().set_loc(place)
-        if not _covers_data(ax):
+    for corner in ("best", "upper left", "upper right", "lower right", "lower left"):
+        legend.set_loc(corner)
+        if not _covers_data(legend.axes):
             return True
     return False
 
@@ -80,14 +84,7 @@ def _covers_data(ax: Any) -> bool:
     box = ax.get_legend().get_window_extent()
     lines = [(line.get_transform().transform_path(line.get_path()), False) for line in ax.lines]
     bands = [(band.get_transform().transform_path(path), True) for band in ax.collections for path in band.get_paths()]
-    return box.width > ax.bbox.width or any(
+    return (box.size > ax.bbox.size).any() or any(
         len(path) and (box.count_contains(path.vertices) or path.intersects_bbox(box, filled))
         for path, filled in lines + bands
     )
-
-
-def _move_outside(ax: Any, gid: str | None) -> None:
-    legend = ax.get_legend()
-    legend.set_loc("center left")
-    legend.set_bbox_to_anchor((1, 0.5))
-    legend.set_gid(gid)

@@ -27,7 +27,7 @@ def save(ax: Any, path: str | os.PathLike[str]) -> None:
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     for panel in ax.figure.axes:  # Its scales may have changed since it was drawn on.
         markers.uncover(panel)
-    legends.check(ax.figure)
+    legends.place_again(ax.figure)
     with mpl.rc_context({"pdf.fonttype": 42}):
         ax.figure.savefig(path, dpi=150, bbox_inches="tight")
 

@@ -42,7 +42,7 @@ def _options(module: Any, one_core: bool) -> dict[str, Any]:
 
 
 def _is_accepted(name: str, value: Any) -> bool:
-    on_cpu = jax.sharding.SingleDeviceSharding(jax.local_devices(backend="cpu")[0])
+    on_cpu = jax.sharding.make_single_device_sharding(jax.local_devices(backend="cpu")[0])
     try:
         jax.jit(lambda: 0, out_shardings=on_cpu).lower().compile({name: value})
     except jax.errors.JaxRuntimeError:

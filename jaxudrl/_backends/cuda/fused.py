@@ -40,7 +40,7 @@ class Fused:
         self._device, self._tables = device, jax.device_put(self.kernel.tables, device)
         self._results = [(x.shape, x.dtype) for x in program.out_avals] + [((self.kernel.spilled_bytes,), np.uint8)]
         self._zeros = jax.jit(
-            self._made_by, static_argnums=(0, 1), out_shardings=jax.sharding.SingleDeviceSharding(device)
+            self._made_by, static_argnums=(0, 1), out_shardings=jax.sharding.make_single_device_sharding(device)
         )
         self._launch = in_background(card.load, self.kernel.source, self.kernel.threads, self.kernel.shared_bytes)
 
@@ -113,7 +113,7 @@ class _Start:
             _, *closure = own(handed, *(() if layout.one_point else point), np.uint32(0))
             return handed, [array for array, mark in zip(closure, differs, strict=False) if not mark]
 
-        on_the_host = jax.sharding.SingleDeviceSharding(host_device())
+        on_the_host = jax.sharding.make_single_device_sharding(host_device())
         traced = jax.jit(on_host, out_shardings=on_the_host).trace(
             *abstract([run.without_constants().constants, run.point], on_the_host)
         )
