@@ -1,5 +1,6 @@
 """How time, memory and rounding grow."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -7,6 +8,7 @@ from tempfile import TemporaryDirectory
 
 import jax
 import numpy as np
+import xarray as xr
 from timing import device_factor, peak_megabytes, seconds, timed
 
 import jaxudrl as ju
@@ -50,6 +52,30 @@ def saving():
             plain.append(seconds(lambda: sweep(ucbvi, **call))[0])
             saved.append(seconds(lambda t=turn: sweep(ucbvi, path=Path(folder, str(t)), save_every=1, **call))[0])
     return f"{min(plain):.2f} s without, {min(saved):.2f} s with ({min(saved) / min(plain) - 1:+.1%})"
+
+
+def growing(values, seeds):
+    """A million stored runs gain so many values or seeds, four times. The best times, so without compilation."""
+    alphas, times = np.random.default_rng(0).permutation(np.linspace(0.5, 1, 1040)), []
+
+    def call(alphas, seeds, path=None):
+        return seconds(lambda: sweep(two_state, {"alpha": np.sort(alphas)}, seeds=seeds, steps=10, path=path))[0]
+
+    with TemporaryDirectory() as folder:
+        store = Path(folder, "store.nc")
+        call(alphas[:1000], 1000, store)
+        for turn in range(1, 5):
+            grown = call(alphas[: 1000 + turn * values], 1000 + turn * seeds, store)
+            times.append([grown, call(alphas[: values or 1000], seeds or 1000), seconds(lambda: rewrite(store))[0]])
+    return "{:.2f} s; those runs alone {:.2f} s, a rewrite {:.2f} s".format(*np.min(times, 0))
+
+
+def rewrite(path):
+    """With xarray alone, and as safely: beside the old file, which is then replaced."""
+    xr.load_datatree(path).to_netcdf(new := path.with_name("new.nc"))
+    with new.open("rb") as file:
+        os.fsync(file.fileno())
+    new.replace(path)
 
 
 def regret_drift():
@@ -107,6 +133,8 @@ CHECKS = {
     "Peak memory after 1e5, 1e6, 1e7 episodes": memory_in_episodes,
     "Time for 1, 10, 100 times 2,048 seeds": time_in_seeds,
     "Saving every second": saving,
+    "Growing a store of a million runs by 1%: seeds": lambda: growing(0, 10),
+    "The same: axis values": lambda: growing(10, 0),
     "float32 regret at 1e7 episodes against a float64 sum": regret_drift,
     "One exact iteration, 10x10 grid, H = 20, 100 goals": large_exact,
     "First and second small sweep: sampled eUDRL": lambda: first_result(two_state, {"alpha": [0.6, 0.9]}),

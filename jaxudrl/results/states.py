@@ -21,13 +21,14 @@ class Saved(NamedTuple):
     leaves: dict[str, np.ndarray]
 
     def only(self, index: np.ndarray) -> "Saved":
-        if index.dtype == bool and index.all():
-            return self
-        return Saved(self.runs[index], self.step, {name: leaf[index] for name, leaf in self.leaves.items()})
+        if index.dtype == bool:
+            return self if index.all() else self.only(np.flatnonzero(index))
+        return Saved(self.runs[index], self.step, {name: leaf.take(index, 0) for name, leaf in self.leaves.items()})
 
     def renumbered(self, numbers: np.ndarray) -> "Saved":
         """With run `n` called `numbers[n]`, and without those that become -1."""
-        return self._replace(runs=numbers[self.runs]).only(numbers[self.runs] >= 0)
+        runs = numbers[self.runs]
+        return self._replace(runs=runs).only(runs >= 0)
 
     def forms(self) -> tuple[tuple[str, tuple[int, ...], str], ...]:
         return tuple((name, leaf.shape[1:], leaf.dtype.name) for name, leaf in self.leaves.items())

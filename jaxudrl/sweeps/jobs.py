@@ -128,7 +128,7 @@ class Job:
 
     def _known(self, runs: np.ndarray) -> np.ndarray:
         """Which of the steps that were asked for these runs have recorded."""
-        return self.table.known[runs][:, self._columns]
+        return self.table.known[as_slice(runs)][:, as_slice(self._columns)]
 
     def _chunk(self, runs: np.ndarray) -> Chunk:
         cells, positions = np.divmod(runs, len(self.table.seeds))
