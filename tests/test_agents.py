@@ -72,7 +72,7 @@ def random_actions(rng, count):
 
 def agent_of(factory, monkeypatch, *args, **kwargs):
     for module in (model_free, model_based):
-        monkeypatch.setattr(module, "played", lambda _, agent, *__: agent)
+        monkeypatch.setattr(module, "played", lambda _, agent, *__, **___: agent)
     return factory(*args, **kwargs)
 
 
@@ -193,9 +193,8 @@ def test_with_sure_rewards_learning_ucbvi_is_ucbvi_in_the_users_units():
         assert_allclose(ours[metric], values, rtol=1e-4, atol=1e-4, err_msg=metric)
 
 
-@pytest.mark.parametrize("name", ["ucbmq", "psrl", "learning_ucbvi"])
+@pytest.mark.parametrize("name", ["q_learning", "ucbmq", "epsilon_greedy", "psrl", "rlsvi", "learning_ucbvi"])
 def test_no_agent_depends_on_the_true_support_or_mean_reward(name, monkeypatch):
-    # Those with tables over successors. The others are built from the sizes alone.
     sparse = ju.MDP(P[0], H, R[0])
     dense = ju.MDP(np.full((S, A, S), 1 / S), H, 1 - R[0])
     rng, states = np.random.default_rng(3), [np.zeros(60, int)]
@@ -207,7 +206,7 @@ def test_no_agent_depends_on_the_true_support_or_mean_reward(name, monkeypatch):
     agents = [agent_of(getattr(ju.explore, name), monkeypatch, mdp, setting) for mdp in (sparse, dense)]
     first, second = (jax.jit(agent.policy)(KEY, fed(agent, episodes)) for agent in agents)
     assert_array_equal(first, second)
-    assert len(np.unique(first)) == A
+    assert len(np.unique(first if first.ndim == 2 else first.argmax(-1))) == A
 
 
 def test_dirichlet_draws_have_beta_marginals_at_every_scale():

@@ -53,6 +53,19 @@ def test_one_sweep_holds_states_of_any_sparsity():
         assert_allclose(ju.explore.plan_mixture(mdp, states, bonus=bonus).error, point.mixture_error, atol=1e-6)
 
 
+@pytest.mark.parametrize(("name", "setting"), [("psrl", 1.0), ("learning_ucbvi", BONUS)])
+def test_a_model_based_agents_state_is_in_the_users_terms_at_any_sparsity(name, setting):
+    build = lambda branching: getattr(ju.explore, name)(problem(branching), setting)  # noqa: E731
+    result = quiet_sweep(build, {"branching": [2, 9]}, steps=20, record=[20], states=True).sel(seed=0)
+    for branching in (2, 9):
+        agent, mdp = ju.final_states(result.sel(branching=branching)).agent, problem(branching)
+        counts = np.asarray(ju.explore.transition_counts(agent.counts))
+        assert counts.sum() == 20 * H
+        assert not counts[np.asarray(mdp.transition) == 0].any()
+        assert_allclose(agent.paid.value, counts.sum(-1) * mdp.reward, rtol=1e-5)
+        assert name == "psrl" or agent.q.shape == (H, S, A)
+
+
 def test_one_sweep_holds_states_with_and_without_a_large_penalty():
     def build(penalty):
         return ju.explore.ucbvi(ju.MDP(np.ones((1, 3, 1)), 2, [[0.5, 1, -penalty]]), None)

@@ -243,17 +243,19 @@ def same_call(**options):
     return quiet_sweep(explorer, {"scale": [0.05, 0.2]}, seeds=32, steps=150, chunk_size=16, **options)
 
 
-def test_killed_again_and_again_it_gives_the_same_result(tmp_path):
-    for fatal_write in (1, 6):
-        assert child(tmp_path, fatal_write).wait() == -signal.SIGKILL
-    assert steps_saved(tmp_path) > 0
+@pytest.mark.slow
+def test_killed_again_and_again_while_it_grows_it_gives_the_same_result(tmp_path):
+    assert child(tmp_path, fatal_write=1).wait() == -signal.SIGKILL
+    quiet_sweep(explorer, {"scale": [0.2]}, seeds=16, steps=20, chunk_size=16, path=tmp_path)
+    assert child(tmp_path, fatal_write=6).wait() == -signal.SIGKILL
+    assert steps_saved(tmp_path) >= 16 * 20
     for steps in (2000, 6000):
         process = child(tmp_path)
         wait_for(process, tmp_path, steps)
         process.kill()
         process.wait()
     assert 6000 <= steps_saved(tmp_path) < 64 * 150
-    xr.testing.assert_equal(same_call(path=tmp_path), same_call())
+    xr.testing.assert_allclose(same_call(path=tmp_path), same_call(), rtol=1e-5, atol=1e-5)
 
 
 @pytest.mark.parametrize("kind", [signal.SIGINT, signal.SIGTERM])

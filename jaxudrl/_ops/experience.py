@@ -28,9 +28,18 @@ Experience.ragged = ("by_slot",)  # type: ignore[attr-defined]
 
 def nothing(world: World, horizon: int, per_step: bool) -> Experience:
     counts = world.no_counts(horizon, per_step)
-    by_slot, by_pair = counts.transitions.swapaxes(-1, -3), counts.visits.mT
-    paid = RunningSum.zeros(by_pair.shape, world.initial.dtype)
-    return Experience(by_slot.reshape(*by_slot.shape[:-2], -1), by_pair, counts.arrivals, paid)
+    return from_tables(counts, RunningSum.zeros(counts.visits.shape, world.initial.dtype))
+
+
+def from_tables(counts: Counts, paid: RunningSum) -> Experience:
+    """From the user's terms, in which `paid` is `[(H,) S, A]`."""
+    by_slot, paid = counts.transitions.swapaxes(-1, -3), jax.tree.map(jnp.matrix_transpose, paid)
+    return Experience(by_slot.reshape(*by_slot.shape[:-2], -1), counts.visits.mT, counts.arrivals, paid)
+
+
+def to_tables(world: World, seen: Experience) -> tuple[Counts, RunningSum]:
+    """The way back."""
+    return counts(world, seen), jax.tree.map(jnp.matrix_transpose, seen.paid)
 
 
 def with_episode(world: World, seen: Experience, states: Array, actions: Array, rewards: Array) -> Experience:

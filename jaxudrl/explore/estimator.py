@@ -7,6 +7,7 @@ from jax import Array
 
 from jaxudrl import _checks as checks
 from jaxudrl._ops import experience
+from jaxudrl._ops.arrays import RunningSum
 from jaxudrl._ops.counts import Counts, Estimate
 from jaxudrl._ops.experience import Experience
 from jaxudrl._ops.rewards import UnitReward
@@ -117,6 +118,11 @@ class Estimator:
         as_it_is = UnitReward(zero, Wide.of(zero + 1), jnp.asarray(by_action(table[None])[0]), None, None, None)
         ceiling = jnp.full((H, A, S), estimate.ceiling, estimate.dtype) if previous is None else previous.by_action
         return Backup(*optimistic(estimate, as_it_is, require_bonus("bonus", bonus), ceiling=ceiling, tie_key=key))
+
+
+def tables_of(model: Estimator, seen: Experience) -> tuple[Counts, RunningSum]:
+    """The counts and the `[(H,) S, A]` sums of rewards, for a state that is stored."""
+    return experience.to_tables(model._world, seen)
 
 
 def estimate_of(model: Estimator, seen: Experience) -> Estimate:

@@ -1,7 +1,7 @@
 """Baselines that estimate the kernel and the reward, and plan before each episode: PSRL, RLSVI and UCBVI."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,19 +10,34 @@ from jax.tree_util import Partial
 
 from jaxudrl import _checks as checks
 from jaxudrl._checks import Real
+from jaxudrl._ops.arrays import RunningSum
 from jaxudrl._ops.bellman import at_step
-from jaxudrl._ops.counts import Estimate
-from jaxudrl._ops.experience import Experience
+from jaxudrl._ops.counts import Counts, Estimate
+from jaxudrl._ops.experience import Experience, from_tables
 from jaxudrl._ops.induction import Step, induction
 from jaxudrl._ops.keys import fold_in
 from jaxudrl._ops.variates import dirichlet_expectation, normal
 from jaxudrl.algorithm import Algorithm
 from jaxudrl.bonuses import Bonus
 from jaxudrl.explore.agents import Agent, Episode
-from jaxudrl.explore.estimator import Backup, Estimator, estimate_of
-from jaxudrl.explore.playing import played
+from jaxudrl.explore.estimator import Backup, Estimator, estimate_of, tables_of
+from jaxudrl.explore.playing import Shown, played
 from jaxudrl.explore.settings import require_bonus, settings_of_bonus
 from jaxudrl.mdp import MDP
+
+
+class ModelState(NamedTuple):
+    """The `state.agent` of each."""
+
+    counts: Counts
+    paid: RunningSum  # [(H,) S, A]: each pair's rewards, summed.
+    q: Array | None = None  # [H, S, A], of UCBVI.
+    actions: Array | None = None  # [H, S]
+    values: Array | None = None  # [S]: those of the first step.
+
+
+def _shown(model: Estimator) -> Shown:
+    return Shown(lambda seen: ModelState(*tables_of(model, seen)), lambda state: from_tables(state.counts, state.paid))
 
 
 def psrl(mdp: MDP, scale: Real = 1.0, *, regret: str = "exact") -> Algorithm:
@@ -56,7 +71,7 @@ def psrl(mdp: MDP, scale: Real = 1.0, *, regret: str = "exact") -> Algorithm:
             Partial(_q_of_a_draw, *_posterior_draw(key, scale, seen.paid.value, estimate)), estimate
         ).actions
 
-    return played(mdp, Agent(lambda _: model.empty(), policy, model.add), regret, scale)
+    return played(mdp, Agent(lambda _: model.empty(), policy, model.add), regret, scale, shown=_shown(model))
 
 
 def _posterior_draw(key: Array, scale: Real, paid: Array, estimate: Estimate) -> tuple[Array, Partial]:
@@ -72,11 +87,6 @@ def _q_of_a_draw(reward: Array, expect: Partial, _: Estimate, step: Step) -> Arr
 
 def _q_of_a_draw_per_step(key: Array, scale: Real, paid: Array, estimate: Estimate, step: Step) -> Array:
     return _q_of_a_draw(*_posterior_draw(fold_in(key, step.h), scale, at_step(paid, step.h), estimate), estimate, step)
-
-
-class RlsviState(NamedTuple):
-    seen: Experience
-    episodes: Array
 
 
 def rlsvi(mdp: MDP, scale: Real = 1.0, *, regret: str = "exact") -> Algorithm:
@@ -102,15 +112,13 @@ def rlsvi(mdp: MDP, scale: Real = 1.0, *, regret: str = "exact") -> Algorithm:
     model, scale = Estimator(mdp, per_step=True), checks.real("scale", scale)
     H, S, A = mdp.horizon, mdp.n_states, mdp.n_actions
 
-    def policy(key: Array, state: RlsviState) -> Array:
-        beta = S * float(H) ** 3 * (math.log(2 * H * S * A) + jnp.log(state.episodes.astype(mdp.dtype) + 1)) / 2
-        rule = Partial(_randomised_q, key, scale * jnp.sqrt(beta), state.seen.paid.value)
-        return induction(rule, estimate_of(model, state.seen)).actions
+    def policy(key: Array, seen: Experience) -> Array:
+        k = seen.arrivals[0].sum().astype(mdp.dtype) + 1
+        beta = S * float(H) ** 3 * (math.log(2 * H * S * A) + jnp.log(k)) / 2
+        rule = Partial(_randomised_q, key, scale * jnp.sqrt(beta), seen.paid.value)
+        return induction(rule, estimate_of(model, seen)).actions
 
-    def update(state: RlsviState, episode: Episode) -> RlsviState:
-        return RlsviState(model.add(state.seen, episode), state.episodes + 1)
-
-    return played(mdp, Agent(lambda _: RlsviState(model.empty(), jnp.int32(0)), policy, update), regret, scale)
+    return played(mdp, Agent(lambda _: model.empty(), policy, model.add), regret, scale, shown=_shown(model))
 
 
 def _randomised_q(key: Array, deviation: Array, paid: Array, estimate: Estimate, step: Step) -> Array:
@@ -152,5 +160,11 @@ def learning_ucbvi(mdp: MDP, bonus: Bonus | None, *, per_step: bool = False, reg
         seen = model.add(state.seen, episode)
         return LearningState(seen, model.optimistic(seen, bonus, previous=state.backup))
 
+    def to_user(state: LearningState) -> ModelState:
+        return ModelState(*tables_of(model, state.seen), state.backup.q, state.backup.chosen, state.backup.values)
+
+    def to_agent(state: Any) -> LearningState:
+        return LearningState(from_tables(state.counts, state.paid), Backup(state.actions, state.values, state.q.mT))
+
     agent = Agent(init, lambda _, state: state.backup.chosen, update, lambda state: state.backup.values)
-    return played(mdp, agent, regret, settings_of_bonus(bonus, mdp))
+    return played(mdp, agent, regret, settings_of_bonus(bonus, mdp), shown=Shown(to_user, to_agent))

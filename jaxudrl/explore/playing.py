@@ -1,5 +1,6 @@
 """The loop that plays an agent and charges its regret."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -63,8 +64,24 @@ def online(mdp: MDP, agent: Agent, *, regret: str = "exact", hide_reward: bool =
     return played(mdp, agent, regret, hide_reward=checks.flag("hide_reward", hide_reward), trusted=False)
 
 
+class Shown(NamedTuple):
+    """For an agent whose state users should get in other terms than those that it works in."""
+
+    to_user: Callable[[Any], Any] = lambda state: state
+    to_agent: Callable[[Any], Any] = lambda state: state
+
+
+_AS_IT_IS = Shown()
+
+
 def played(
-    mdp: MDP, agent: Agent, regret: str, *settings: Any, hide_reward: bool = False, trusted: bool = True
+    mdp: MDP,
+    agent: Agent,
+    regret: str,
+    *settings: Any,
+    hide_reward: bool = False,
+    trusted: bool = True,
+    shown: Shown = _AS_IT_IS,
 ) -> Algorithm:
     """`online` for an agent with these traced `settings`. A `trusted` one's policies are not checked."""
     world, H, dtype = world_of(mdp), mdp.horizon, mdp.dtype
@@ -76,6 +93,9 @@ def played(
         policy = agent.policy(as_key(state.policy_key), state.agent)
         return policy if trusted else _shaped(mdp, policy)
 
+    def for_user(state: OnlineState) -> OnlineState:
+        return state._replace(agent=shown.to_user(state.agent), policy=next_policy(state))
+
     def with_error(policy: Array) -> tuple[Array, Array]:
         policy, allowed = (policy, True) if trusted else _checked(mdp, policy)
         return policy, checks.voided(world.error(target.gaps, policy), allowed)
@@ -84,7 +104,7 @@ def played(
         learner = jax.tree.map(jnp.asarray, agent.init(fold_in(key, 0)))
         counts, nothing = world.no_counts(H) if hide_reward else None, checks.voided(RunningSum.zeros((), dtype), valid)
         state = OnlineState(learner, None, jax.random.key_data(fold_in(key, 1)), nothing, jnp.int32(0), counts)
-        return state._replace(policy=next_policy(state))
+        return for_user(state)
 
     def step(key: Array, state: OnlineState) -> OnlineState:
         policy = next_policy(state)
@@ -108,7 +128,7 @@ def played(
             "mixture_error": state.regret.mean(state.episodes, error),
         }
         if agent.values is not None:
-            values = jnp.asarray(agent.values(state.agent), dtype)
+            values = jnp.asarray(agent.values(shown.to_agent(state.agent)), dtype)
             checks.shape("The result of the agent's values", values, S=(mdp.n_states,))
             found["optimistic_value"] = (
                 steps_left(world.discount, H, dtype)[0] * low + span * (world.initial * values).sum()
@@ -119,9 +139,9 @@ def played(
 
     counting = world.working(step) if hide_reward else WorkingStep.of(step)
     working = WorkingStep(
-        lambda state: counting.enter(state._replace(policy=None)),
+        lambda state: counting.enter(state._replace(agent=shown.to_agent(state.agent), policy=None)),
         step,
-        lambda state: counting.leave(state)._replace(policy=next_policy(state)),
+        lambda state: for_user(counting.leave(state)),
     )
     return Algorithm(init, working, metrics, max_episodes(H))
 
