@@ -8,7 +8,7 @@ from shared.learners import every_setting
 import jaxudrl as ju
 
 args = options(__doc__)
-sizes, seeds, steps = ([2], 4, 20) if args.quick else ([4, 7, 10], 10, 3000)
+sizes, seeds, steps = ([2], 4, 20) if args.quick else ([4, 6, 8, 10, 12], 22, 3000)
 medians = []
 for size in sizes:
     record = np.geomspace(1, steps, 60).round()

@@ -11,7 +11,7 @@ problems = {  # With their seeds and episodes.
     "RiverSwim": (ju.envs.river_swim(), 32, 5000),
     "DeepSea 6": (ju.envs.deep_sea(6), 32, 2000),
     "lock": (ju.envs.combination_lock(horizon=5, actions=3), 32, 2000),
-    "four rooms": (ju.envs.four_rooms(horizon=30), 12, 800),
+    "four rooms": (ju.envs.four_rooms(horizon=30), 16, 5000),
 }
 if args.quick:
     problems = {"DeepSea 2": (ju.envs.deep_sea(2), 4, 20)}

@@ -127,3 +127,4 @@ def test_labels_stay_text_in_tables():
     assert r"{[}a{]}\_b\textbar{}\textbackslash{}input\{x\} 5\% \$\&\#\textasciitilde{}\textasciicircum{} &" in latex
     assert r"\textless{}b\textgreater{}{*}c{*} -{}- " in latex
     assert latex.startswith("\\begin{tabular}{lr}\n")
+    assert r"$\varepsilon$-greedy" in ju.analysis.table(data.assign_coords(name=["ε-greedy", "b"]), "latex")

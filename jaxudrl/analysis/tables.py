@@ -14,7 +14,13 @@ from jaxudrl.analysis.metrics import at_last_step, texts_of, with_dims
 from jaxudrl.analysis.tuning import Tuned
 
 _MAX_CELLS = 10_000
+# pdfLaTeX stops at these characters, and the other engines' default fonts drop them.
+_SYMBOLS = "αβγδεϵζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ≤≥≈∞"
+_SYMBOL_NAMES = """alpha beta gamma delta varepsilon epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau
+upsilon varphi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega leq geq approx infty"""
 _LATEX = {
+    **{sign: f"$\\{name}$" for sign, name in zip(_SYMBOLS, _SYMBOL_NAMES.split(), strict=True)},
+    "−": "$-$",
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
