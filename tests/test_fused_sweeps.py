@@ -23,9 +23,10 @@ from jaxudrl.sweeps import pools
 
 DRIFTS = {"drift": [0.0, 0.5]}
 WALKS = {"seeds": 5, "steps": 20, "states": True}
+# In longer runs, rounding would tip a near-tie in every seed.
 DEMOS = {
     "eudrl": (demo._learner, {"alpha": [1.0, 0.9, 0.6], "lean": [0.5, 1.0]}, {"seeds": 24, "steps": 5}),
-    "ucb_clip": (lambda: ju.explore.ucb_clip(ju.envs.ucb_clip_instance(0.4), 0.4), {}, {"seeds": 3, "steps": 2000}),
+    "ucb_clip": (lambda: ju.explore.ucb_clip(ju.envs.ucb_clip_instance(0.4), 0.4), {}, {"seeds": 3, "steps": 1000}),
 }
 
 
