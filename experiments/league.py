@@ -20,7 +20,7 @@ for ax, (name, (mdp, seeds, steps)) in zip(panels(len(problems)), problems.items
     regret = every_setting(mdp, "regret", seeds, steps, np.linspace(0, steps, 21).round()[1:], args.quick)
     best = ju.analysis.tuned(regret, "setting")
     print(f"\n{name}\n\n{ju.analysis.table(best)}")
-    ju.plot.curves(best.data.reset_coords(drop=True), ax=ax, marker="")
+    ju.plot.curves(best.data.reset_coords(drop=True), ax=ax)
     ax.set(xlabel="episodes", yscale="log", title=name)
     if legend := ax.get_legend():
         legend.remove()

@@ -131,7 +131,7 @@ class Looks:
             shape, dashes = turn * -(-len(self._styles) // len(_DASHES)) + style // len(_DASHES), style % len(_DASHES)
         if shape or (self._x != "step" and along.size <= _MARKED_POINTS):
             look |= {
-                "marker": markers.shape(shape),
+                "marker": markers.shape(shape or pattern),  # A lone point shows no dashes.
                 "markersize": 4,
                 "markevery": 0.15 if along.size > markers.SPACED_POINTS else None,
             }
