@@ -144,6 +144,11 @@ def checked_rewards(
         pairs.check_shape("transition_reward", paid)
         paid = amounts("transition_reward", paid, 1)
     if outcomes is not None:
+        if bernoulli:
+            raise ValueError(
+                'reward_outcomes and reward_noise="bernoulli" both say what is paid. '
+                "For a Bernoulli reward with the outcomes' mean, also pass reward_outcomes=None to replace."
+            )
         if not isinstance(outcomes, tuple | list) or len(outcomes) not in (2, 3):
             raise ValueError("reward_outcomes must be two arrays, (probabilities, rewards), or those and their rows.")
         if len(outcomes) == 2 and transition_reward is not None:
@@ -195,6 +200,11 @@ def _listed(pairs: Pairs, probabilities: Any, rewards: Any, rows: Any) -> tuple[
     rule = f"it must be from 0 to {len(chances) - 1}, or -1"
     checks.entries("reward_outcomes' rows", rows, (rows >= -1) & (rows < len(chances)), rule)
     return chances, payouts, rows.astype(np.int32)
+
+
+def ended_name(name: str) -> str:
+    """That of a state's terminal copy, which importers add if it is entered both with and without an ending."""
+    return f"{name} (ended)"
 
 
 def checked_names(name: str, labels: Sequence[str] | None, count: int) -> tuple[str, ...] | None:

@@ -5,6 +5,7 @@ K successors of a state and action, O outcomes of a payout.
 """
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -275,6 +276,12 @@ def arguments(mdp: MDP) -> dict[str, Any]:
 def _made_active(changes: dict[str, Any], states: int) -> np.ndarray:
     """The states that new tables leave or pay in, or may do so."""
     active = np.zeros(states, bool)
+    if changes.get("reward_outcomes") is not None:
+        with suppress(ValueError, TypeError, IndexError):  # The constructor says what is wrong.
+            chances, amounts, *rows = (checks.numbers("reward_outcomes", x) for x in changes["reward_outcomes"])
+            paid = abs(chances * amounts).sum(-1)
+            paid = checks.namespace(paid).asarray(paid)[rows[0]] * (rows[0] >= 0) if rows else paid
+            changes = changes | {"reward": paid if paid.ndim == 2 else paid.sum(-1)}
     for name, axis in {"transition": -3, "reward": -2, "transition_reward": -3}.items():
         table = checks.numbers(name, () if changes.get(name) is None else changes[name])
         if table.ndim < -axis or table.shape[axis] != states or (axis == -3 and table.shape[-1] != states):

@@ -455,3 +455,38 @@ def test_the_command_line_knows_the_new_methods(capsys):
         "rf_rl_explore",
     ]:
         assert f"  {name} " in listed
+
+
+def test_greedy_takes_infinite_values():
+    q = np.array([[np.inf, 1, 0], [1, np.inf, np.inf], [-np.inf, -np.inf, -np.inf], [-2, -1, -1]])
+    assert ju.explore.greedy(q)[1].tolist() == [0, 1, 0, 1]
+    assert ju.explore.greedy(q, None, [False, True, True])[1].tolist() == [1, 1, 1, 1]
+    assert set(ju.explore.greedy(np.tile(q[1], (50, 1)), KEY)[1].tolist()) == {1, 2}
+
+
+def test_an_episode_refuses_a_table_that_is_too_small():
+    mdp, swapped = ju.envs.chain(4, horizon=5), jnp.zeros((5, 2, 4), int)
+    agent = ju.explore.Agent(lambda _: swapped, lambda *_: np.ones((5, 4), int), lambda n, path: path.add(n, 1))
+    with pytest.raises(ValueError, match="S at least 4"):
+        ju.run(ju.explore.online(mdp, agent), KEY, 1)
+    with pytest.raises(ValueError, match="S at least 4"):
+        Episode(np.array([0, 1, 2, 3, 3, 3]), np.ones(5, int), np.zeros(5)).read(swapped)
+
+
+def test_an_estimators_swept_state_keeps_its_meaning():
+    def mdp(slip):
+        """At any slip the longest row has three successors, but a slip comes first in the other row's list."""
+        to = [np.roll(np.eye(20), shift, 1) for shift in range(6)]
+        return ju.MDP(jnp.stack([sum(to[:3]) / 3, (1 - slip) * (to[4] + to[5]) / 2 + slip * to[3]], 1), 4)
+
+    def build(slip):
+        model = ju.explore.Estimator(mdp(slip))
+        return ju.explore.online(mdp(slip), ju.explore.Agent(lambda _: model.empty(), lambda *_: ones, model.add))
+
+    ones, model = np.ones((4, 20), int), ju.explore.Estimator(mdp(0.0))
+    seen = ju.final_states(quiet_sweep(build, {"slip": [0.0, 0.2]}, steps=9, states=True).sel(slip=0, seed=0)).agent
+    counts = np.asarray(ju.explore.transition_counts(model.counts(seen)))
+    assert counts[np.asarray(mdp(0.0).transition) > 0].sum() == 9 * 4
+    with pytest.raises(ValueError, match="other possible transitions"):
+        model.expect(seen, np.ones(20))
+    assert np.isnan(jax.jit(model.expect)(seen, np.ones(20))).all()

@@ -3,6 +3,7 @@ import re
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -92,6 +93,22 @@ def test_a_partial_result_says_so(cli):
     assert "UNFINISHED" in cli(f"plot {stopped} --x alpha --out a.png", warns=True)
     assert "UNFINISHED" in cli(f"export {stopped} --out a.csv", warns=True)
     assert "nothing to plot" in cli(f"plot {stopped} --at alpha=0.9 --at segments=diagonal --out a.png", fails=True)
+
+
+def test_a_step_is_reported_from_all_runs_that_reached_it(cli):
+    sweep = "sweep eudrl two_state alpha=0.6 batch_size=10 --out grown"
+    cli(f"{sweep} --seeds 6 --steps 2")
+    before = cli("table grown --at step=2")
+    cli(f"{sweep} --seeds 2 --steps 3")
+    cli("table grown --at step=2 --out after.txt", warns=True)
+    assert Path("after.txt").read_text() == before
+
+
+def test_an_option_of_gymnasium_can_be_an_axis(cli):
+    cli("sweep ucbvi gym:FrozenLake-v1 horizon=6 success_rate=0.5,1.0 --steps 0 --seeds 1 --out lake")
+    assert ju.load("lake").error.sel(success_rate=1.0).item() == 1  # Going left never gets there.
+    with pytest.raises(ValueError, match="as a dict"):
+        ju.sweep(lambda x: ju.envs.from_gymnasium("FrozenLake-v1", success_rate=x), {"x": [0.5]}, steps=1)
 
 
 def test_a_builder_in_the_users_file(cli):

@@ -12,6 +12,7 @@ from oracles import quiet_sweep
 from test_eudrl_model import after, fitted, paid_episodes, rich_mdp, some_policy
 
 import jaxudrl as ju
+from jaxudrl.eudrl.unfolding import in_units
 
 KEY = jax.random.key(0)
 
@@ -263,3 +264,33 @@ def test_numbers_that_could_mean_either_are_not_guessed():
 def test_bad_data_is_named(data, options, message):
     with pytest.raises(ValueError, match=message):
         ju.eudrl.fit(ju.eudrl.ReturnToGo(corridor()), *data, **options)
+
+
+def returns_of(paid, **options):
+    return ju.eudrl.ReturnToGo(ju.MDP(np.ones((1, len(paid), 1)), 1, [paid]), **options).returns
+
+
+def test_rounding_does_not_split_a_return():
+    rng = np.random.default_rng(0)
+    pairs = [rng.integers(1, most, 2) / parts for most, parts in [(300_000, 10), (10**6, 100), (30_000, 3)] * 60]
+    for first, second in [*pairs, (1e10, 2e10), (2.0**33, 2.0**32), (0.1, 0.2), (1 / 7, 1 / 9)]:
+        ticks, _ = in_units(np.float32([first, second, first + second]), None)
+        assert ticks[0] + ticks[1] == ticks[2], (first, second)
+    assert_allclose(returns_of([1999.99, 1], commands={1999.99: 1.0}), [0, 1, 1999.99], rtol=1e-12)
+
+
+def test_a_penalty_neither_overflows_nor_rounds_other_rewards_away():
+    with pytest.raises(ValueError, match="too many times the unit"):
+        returns_of([1, -1e20])
+    with pytest.raises(ValueError, match="no multiple"):
+        returns_of([0, 0.4, -1e6], unit=1, rewards="expected")
+    assert_allclose(returns_of([0, 0.4, -1e6], rewards="expected"), [-1e6, 0, 0.4])
+
+
+def test_fit_reads_the_endings_of_a_log_as_the_importer_does():
+    steps = {"episode": [0, 0, 0, 1, 2, 2], "action": list("xxxqxq"), "reward": [1, 1, 1, 2, 1, 2]}
+    log = pd.DataFrame(steps | {"state": "a", "next_state": "a", "done": [0, 0, 0, 1, 0, 1]})
+    task = ju.eudrl.ReturnToGo(ju.envs.from_log(log, horizon=3).mdp)
+    assert ju.eudrl.fit(task, log)[2, task.goal(2), 0].tolist() == [0, 1]  # Only quitting at once earned 2 in all.
+    with pytest.raises(ValueError, match="not terminal in the MDP"):
+        ju.eudrl.fit(ju.eudrl.ReturnToGo(ju.envs.from_log(log.drop(columns="done"), horizon=3).mdp), log)

@@ -47,6 +47,7 @@ def test_grown_in_any_order_and_stopped_on_the_way_it_repeats_no_run(order, tmp_
     result = sweep(tmp_path, states=states)
     assert turns.steps == 3 * 4 * 8 - done
     assert_close(result, sweep(None, states=states))
+    assert not states or (ju.final_states(result)["n"] == 8).all()
     xr.testing.assert_identical(ju.load(tmp_path), result)
     assert not list(tmp_path.glob("*.partial"))
 

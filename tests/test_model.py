@@ -157,3 +157,13 @@ def test_format_1_loads_and_a_later_one_is_refused(tmp_path):
     np.savez(tmp_path / "mdp.npz", jaxudrl_format=3, **fields)
     with pytest.raises(ValueError, match="later release"):
         ju.envs.load(tmp_path / "mdp.npz")
+
+
+def test_new_outcomes_hold_as_given():
+    mdp = ju.MDP([[[0, 1.0]], [[0, 1.0]]], 3, terminal=[1])
+    paying = mdp.replace(reward_outcomes=([0.5, 0.5], [[[0, 0]], [[0, 2]]]))
+    assert ju.dp.solve(paying).values[0].tolist() == [2, 3]
+    assert mdp.replace(reward_outcomes=paying.reward_outcomes).terminal is None
+    assert mdp.replace(reward_outcomes=([0.5, 0.5], [[[0, 2]], [[0, 0]]])).terminal.tolist() == [False, True]
+    with pytest.raises(ValueError, match="both say what is paid"):
+        paying.replace(reward_noise="bernoulli")

@@ -175,3 +175,17 @@ def test_a_long_legend_beside_the_axes_leaves_them_their_width(tmp_path):
     ju.plot.save(ax, tmp_path / "figure.png")
     assert ax.figure.get_figwidth() == pytest.approx(width)
     assert ax.get_legend().get_window_extent().x0 >= ax.bbox.x1
+
+
+@pytest.mark.parametrize("in_subfigures", [False, True])
+def test_a_legend_between_a_users_panels_is_not_covered(in_subfigures, tmp_path):
+    figure = plt.figure(layout="constrained" if in_subfigures else None)
+    left, right = [part.subplots() for part in figure.subfigures(1, 2)] if in_subfigures else figure.subplots(1, 2)
+    ju.plot.curves(study(method=list("abcdefghi")), ax=left)
+    ju.plot.save(left, tmp_path / "figure.png")
+    assert (
+        left.bbox.x1
+        <= left.get_legend().get_window_extent().x0
+        < left.get_legend().get_window_extent().x1
+        < right.bbox.x0
+    )

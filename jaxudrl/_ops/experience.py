@@ -1,11 +1,13 @@
 """What a model-based agent keeps of its episodes, in the layout of the hot loops."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from jaxudrl import _checks as checks
 from jaxudrl._ops import paths
 from jaxudrl._ops.arrays import RunningSum, stored
 from jaxudrl._ops.counts import Counts, Episode, Estimate, Tally
@@ -21,14 +23,22 @@ class Experience(NamedTuple):
     by_pair: Array
     arrivals: Array
     paid: RunningSum  # [(H,) A, S]
+    # [(H,) K, A, S]: the state that each slot counts. A sweep lists those of all its points, so another world may not
+    # know them. None if it never leaves its own.
+    listed: Array | None = None
 
 
-Experience.ragged = ("by_slot",)  # type: ignore[attr-defined]
+Experience.ragged = ("by_slot", "listed")  # type: ignore[attr-defined]
 
 
 def nothing(world: World, horizon: int, per_step: bool) -> Experience:
     counts = world.no_counts(horizon, per_step)
-    return from_tables(counts, RunningSum.zeros(counts.visits.shape, world.initial.dtype))
+    paid = RunningSum.zeros(counts.visits.shape, world.initial.dtype)
+    listed = (
+        np.arange(world.kernel.n_states)[:, None, None] if world.kernel.successors is None else world.kernel.successors
+    )
+    shape = np.broadcast_shapes(listed.shape, counts.visits.mT.shape[-2:])
+    return from_tables(counts, paid)._replace(listed=jnp.broadcast_to(listed.astype(np.int16), shape))
 
 
 def from_tables(counts: Counts, paid: RunningSum) -> Experience:
@@ -55,11 +65,22 @@ def with_episode(world: World, seen: Experience, states: Array, actions: Array, 
         paid = jax.tree.map(lambda x, change: paths.add(x, pairs, change).reshape(H, A, S), tables, changes)
     else:
         paid = seen.paid.add(paths.pooled(pairs, rewards, A * S).reshape(A, S))
-    return Experience(by_slot, by_pair, arrivals, paid)
+    return Experience(by_slot, by_pair, arrivals, paid, seen.listed)
 
 
 def counts(world: World, seen: Experience) -> Counts:
-    return Tally(*seen[:3]).counts(world.kernel.successors)
+    return Tally(*seen[:3]).counts(world.kernel.successors if seen.listed is None else seen.listed)
+
+
+def is_of(world: World, seen: Experience) -> Any:
+    """Whether its slots count the states that this world's do. It is traced only if it must be."""
+    own = world.kernel.successors
+    if seen.by_slot.shape[-2] != world.kernel.n_slots:
+        return False
+    if seen.listed is None or own is None:
+        return True
+    same = (checks.numbers("seen", seen.listed) == checks.numbers("successors", own)).all()
+    return same if checks.is_traced(same) else bool(same)
 
 
 def estimate(world: World, seen: Experience) -> Estimate:

@@ -27,8 +27,8 @@ def greedy(q: Number, noise: Array | None, available: Array | None = None) -> tu
         tied = gaps <= 8 * eps**2 * abs(best.high)
     else:
         best = stored(largest(q))
-        tied = q >= best - 4 * eps * abs(best)
-    return best, _one_of(tied, noise)
+        tied = q >= best * jnp.where(best < 0, 1 + 4 * eps, 1 - 4 * eps)  # A difference would be NaN at infinity.
+    return best, _one_of(tied if available is None else tied & available, noise)
 
 
 def _one_of(tied: Array, noise: Array | None) -> Array:

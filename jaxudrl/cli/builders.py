@@ -29,6 +29,7 @@ class _Setting(NamedTuple):
     owner: str
     name: str
     value: Any
+    traceable: bool
 
 
 def builder(name: str, words: Sequence[str], steps: int) -> tuple[Callable[..., Algorithm], dict[str, Any]]:
@@ -140,13 +141,16 @@ def _assigned(words: Sequence[str], takers: Mapping[str, _Taker]) -> dict[str, _
         else:
             value = values.parse(typed, text, kind_of(takers[owners[0]].known.get(name, _ANY)))
         axis = f"{owners[0]}_{name}" if prefix or name in ("seed", "step", "episodes") else name
-        settings[axis] = _Setting(owners[0], name, value)
+        is_gymnasiums = owners[0] == "env" and name not in takers["env"].known
+        settings[axis] = _Setting(owners[0], name, value, not is_gymnasiums)
     return settings
 
 
 def _axes(settings: Mapping[str, _Setting]) -> dict[str, Any]:
     return {
-        axis: list(setting.value) for axis, setting in settings.items() if isinstance(setting.value, values.Several)
+        axis: list(setting.value) if setting.traceable else {value: value for value in setting.value}
+        for axis, setting in settings.items()
+        if isinstance(setting.value, values.Several)
     }
 
 

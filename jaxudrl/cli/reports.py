@@ -60,7 +60,10 @@ def _unfinished(result: xr.Dataset) -> str:
 
 def _furthest(result: xr.Dataset) -> xr.Dataset:
     """Of a partial result, each point's furthest runs. With all, seeds would drop out along a curve and bend it."""
-    return result.where(result.reached == result.reached.max("seed")) if "reached" in result.coords else result
+    if "reached" not in result.coords:
+        return result
+    passed = result.reached.copy(data=np.searchsorted(result.step, result.reached, "right"))  # Of the steps shown.
+    return result.where(passed == passed.max("seed"))
 
 
 def _scalar_metrics(result: xr.Dataset) -> list[str]:

@@ -126,6 +126,8 @@ def _made(name: str, options: dict[str, Any]) -> Any:
         import gymnasium
     except ImportError:
         raise ValueError('Gymnasium is not installed. Install the gym extra: pip install ".[gym]".') from None
+    for key in (key for key, value in options.items() if checks.is_traced(value)):
+        raise ValueError(f"Gymnasium needs a concrete {key}. In a sweep, give its axis as a dict {{label: value}}.")
     try:
         env = gymnasium.make(name, **options)
     except (gymnasium.error.Error, TypeError) as error:

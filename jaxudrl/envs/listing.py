@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxudrl import _checks as checks
+from jaxudrl._tables import ended_name
 
 _MAX_OUTCOMES = 2**26  # Entries of the padded table of payouts.
 
@@ -90,4 +91,4 @@ def with_endings(names: list[str], target: np.ndarray, ends: np.ndarray, starts:
     if not len(copied):
         return names, target
     target = np.where(ends & np.isin(target, copied), len(names) + np.searchsorted(copied, target), target)
-    return [*names, *(f"{names[state]} (ended)" for state in copied)], target
+    return [*names, *(ended_name(names[state]) for state in copied)], target

@@ -11,6 +11,7 @@ from jaxudrl.commands import CommandExtension, Origin, ended_states, numbered, o
 from jaxudrl.eudrl import logs
 from jaxudrl.eudrl.returns import ReturnToGo, Task, view_of
 from jaxudrl.eudrl.segments import count_segments, selection
+from jaxudrl.eudrl.unfolding import as_typed
 from jaxudrl.eudrl.update import Update, checked_behaviour, updater
 from jaxudrl.mdp import Table
 from jaxudrl.sampling import Trajectories
@@ -43,9 +44,10 @@ def fit(
         task: supplies the sizes and the goals. Its probabilities are not used, but a return or history task
             has only the states that its MDP can get to.
         states: one sequence of states per trajectory, as numbers or as the MDP's names. Lengths may differ,
-            and may exceed the horizon: segments longer than it are left out. Or all the data at once:
+            and for a plain task may exceed the horizon: longer segments are left out. Or all the data at once:
             a `Trajectories` batch; episodes with `states`, `actions` and `rewards`; or a table with one row
-            per step and the columns `episode`, `state`, `action` and perhaps `reward`, `next_state`, `step`, `goal`.
+            per step and the columns `episode`, `state`, `action` and perhaps `reward`, `next_state`, `step`, `goal`,
+            and `terminated` or `done`.
         actions: one sequence per trajectory, each one shorter than its states. Where the goals are returns, the
             last states may be left out, unless an episode may have stopped early in a terminal state.
         goals: each trajectory's commanded goal, or return. Only `segments="diagonal"` needs them.
@@ -140,6 +142,7 @@ def _as_the_task_sees(log: logs.Log, task: Task, numbering: str | None, from_tab
     )
     if not log.has_last_states:
         log = _with_unknown_last_states(log, stages, mdp.horizon)
+    log = logs.with_endings(log, names)
     if stages and stages[0].unit is not None:
         log = _with_returns(log, task, stages[0], stages[0].unit)
     if stages:
@@ -188,7 +191,7 @@ def _with_returns(log: logs.Log, task: Task, origin: Origin, unit: float) -> log
         H, places = task.mdp.horizon, log.last_places()
         if task.mdp.reward.ndim == 3:
             checks.whole("With a reward for each step, an episode's length", log.lengths.max(), 0, H)
-        means = np.broadcast_to(task.mdp.reward, (H, *task.mdp.reward.shape[-2:]))
+        means = np.broadcast_to(as_typed(task.mdp.reward), (H, *task.mdp.reward.shape[-2:]))
         paid = means[np.delete(log.times(), places) % H, np.delete(log.states, places), log.actions]
         ticks = np.round(paid / unit).astype(np.int64)
     elif log.rewards is None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxudrl import _checks as checks
 from jaxudrl.commands import CommandExtension, Origin, ended_states, origin_of, require_task, with_origin
-from jaxudrl.eudrl.unfolding import Unfolded, in_units, moves, paying_moves, unfold
+from jaxudrl.eudrl.unfolding import ROUNDING, Unfolded, in_units, moves, paying_moves, unfold
 from jaxudrl.mdp import FEATURES, MDP, Table, require_mdp
 
 
@@ -133,7 +133,11 @@ def earned_goals(mdp: MDP, last: Table, goal_map: Table, goals: int) -> Any:
 
 
 def _is_return(value: float, returns: np.ndarray, unit: float) -> np.ndarray:
-    match = abs(returns - value) < 1e-3 * unit
-    if not match.any():
+    if not is_among(value, returns, unit):
         raise ValueError(f"commands asks for a return of {value:g}; those possible are {returns.round(9).tolist()}.")
-    return match.astype(float)
+    return (np.arange(len(returns)) == abs(returns - value).argmin()).astype(float)
+
+
+def is_among(value: float, returns: np.ndarray, unit: float) -> bool:
+    """Whether it is one of the returns, up to rounding."""
+    return bool(abs(returns - value).min() <= 1e-3 * unit + ROUNDING * abs(value))

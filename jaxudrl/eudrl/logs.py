@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxudrl import _checks as checks
+from jaxudrl._tables import ended_name
 from jaxudrl.commands import Origin
 from jaxudrl.sampling import Trajectories
 
-_COLUMNS = ("episode", "state", "action", "reward", "next_state", "goal")
+_COLUMNS = ("episode", "state", "action", "reward", "next_state", "goal", "done", "terminated")
 _OFF_GRID = 1e-6  # Of a reward: what storing it in float32 can cause, and a little more.
 
 
@@ -21,6 +22,7 @@ class Log(NamedTuple):
     rewards: np.ndarray | None  # [T]
     goals: np.ndarray | None  # [B]
     lengths: np.ndarray  # [B]
+    done: np.ndarray | None = None  # [T]: whether each step ended its episode.
 
     @property
     def has_last_states(self) -> bool:
@@ -76,7 +78,7 @@ def from_table(data: Any) -> Log:
     if not {"episode", "state", "action"} <= set(table.columns) or table.empty:
         raise ValueError(
             f"The table has {len(table)} rows and the columns {list(table.columns)}. It needs episode, state and "
-            "action, and may have reward, next_state, step and goal. Rename yours with table.rename(columns=...)."
+            "action, and may have reward, next_state, done, step and goal. Rename yours with table.rename(columns=...)."
         )
     episodes = pd.factorize(table["episode"])[0]
     if (episodes < 0).any():
@@ -106,7 +108,23 @@ def from_table(data: Any) -> Log:
             states = states[np.insert(np.arange(len(table)), ends + 1, len(table) + np.arange(len(ends)))]
     rewards = columns["reward"][acts] if "reward" in columns else None
     goals = columns["goal"][ends + 1 - sizes] if "goal" in columns else None
-    return Log(states, columns["action"][acts], rewards, goals, sizes - ~acts[ends])
+    done = columns.get("terminated", columns.get("done"))
+    if done is not None and not np.isin(done := done[acts], (0, 1)).all():
+        raise ValueError("The column that says whether a step ended its episode must hold True and False, or 1 and 0.")
+    return Log(
+        states, columns["action"][acts], rewards, goals, sizes - ~acts[ends], None if done is None else done == 1
+    )
+
+
+def with_endings(log: Log, names: Sequence[str] | None) -> Log:
+    """A step that is done enters its next state's terminal copy, if the MDP has one."""
+    if log.done is None or names is None:
+        return log
+    numbers, states = {name: number for number, name in enumerate(names)}, log.states.copy()
+    copies = np.array([numbers.get(ended_name(name), number) for name, number in numbers.items()])
+    entered = np.flatnonzero(log.times() > 0)[log.done]
+    states[entered] = np.where(states[entered] < 0, -1, copies[states[entered]])
+    return log._replace(states=states)
 
 
 def as_numbers(log: Log, column: str, count: int, names: Sequence[str] | None, may_be_names: bool) -> np.ndarray:
@@ -157,6 +175,13 @@ def continued(log: Log, ended: np.ndarray, horizon: int, idle: np.ndarray) -> Lo
     places = log.last_places()
     last = log.states[places]
     extra = np.maximum(horizon - log.lengths, 0) * ended[last]
+    if log.done is not None:
+        goes_on = log.done[np.cumsum(log.lengths) - 1] & ~ended[last] & (log.lengths > 0) & (log.lengths < horizon)
+        if goes_on.any():
+            raise ValueError(
+                f"Trajectory {goes_on.argmax()} is done before the horizon, but its state is not terminal in the MDP. "
+                "Make it terminal; or drop that column, if the episode was only cut off."
+            )
     stays, after_steps = np.repeat(last, extra), np.repeat(np.cumsum(log.lengths), extra)
     return Log(
         np.insert(log.states, np.repeat(places, extra), stays),

@@ -15,8 +15,8 @@ from jaxudrl._ops.policies import Sharing
 from jaxudrl._ops.runs import for_each_run
 from jaxudrl._tracing.pytrees import Validated
 from jaxudrl.commands import CommandExtension, Origin, checked_table, model_of, origin_of, require_task, uniform_table
-from jaxudrl.eudrl.extensions import earned_goals, with_returns
-from jaxudrl.eudrl.unfolding import MAX_DENOMINATOR, in_units, paying_moves, unfold
+from jaxudrl.eudrl.extensions import earned_goals, is_among, with_returns
+from jaxudrl.eudrl.unfolding import MAX_DENOMINATOR, as_typed, in_units, paying_moves, unfold
 from jaxudrl.mdp import FEATURES, MDP, Table, require_mdp
 
 
@@ -88,7 +88,7 @@ class ReturnToGo(Validated):
     def goal(self, value: float) -> int:
         """The number `g` of a return to go."""
         distance = abs(self.returns - checks.real("The return", value, -np.inf))
-        if distance.min() > 1e-3 * unit_of(self.extension):
+        if not is_among(value, self.returns, unit_of(self.extension)):
             raise ValueError(f"{value:g} is never left to go. The nearest is {self.returns[distance.argmin()]:g}.")
         return int(distance.argmin())
 
@@ -254,10 +254,15 @@ def _paying_its_means(mdp: MDP, unit: float | None) -> MDP:
         near = np.array([float(Fraction(value).limit_denominator(MAX_DENOMINATOR)) for value in values])
     else:
         near = np.round(values / checks.real("unit", unit, strict=True)) * unit
+    exact, near = values[place].reshape(mdp.reward.shape), near[place].reshape(mdp.reward.shape)
     # A mean is a rounded sum, whose terms may be larger than itself.
-    terms = [mdp.reward, mdp.transition_reward, mdp.reward_outcomes and mdp.reward_outcomes.rewards]
-    rounding = 4 * np.finfo(mdp.dtype).eps * max(abs(np.asarray(x)).max() for x in terms if x is not None)
-    means = np.where(abs(near - values) <= rounding, near, values)[place].reshape(mdp.reward.shape)
+    terms = abs(exact)
+    if mdp.transition_reward is not None:
+        moves, paid = paying_moves(mdp)
+        terms = np.zeros((moves.steps, mdp.n_states, mdp.n_actions))
+        np.add.at(terms, tuple(moves.places[:3]), moves.chances * abs(paid))
+        terms = terms if exact.ndim == 3 else terms.max(0)
+    means = np.where(abs(near - exact) <= 4 * np.finfo(mdp.dtype).eps * terms, near, exact)
     return mdp.replace(reward=means, reward_noise=None)
 
 
@@ -268,7 +273,7 @@ def _with_both_returns(task: ReturnToGo) -> tuple[MDP, np.ndarray, np.ndarray, n
     """
     moves, amounts = paying_moves(task.mdp)
     paid, unit = in_units(amounts, None)
-    reward = np.asarray(task.mdp.reward, np.float64)
+    reward = as_typed(task.mdp.reward)
     seen = np.round(reward[tuple(moves.places[3 - reward.ndim : 3])] / unit_of(task.extension)).astype(int)
     both = unfold(task.mdp, moves, (0, 0), lambda sums, _, m: (sums[0] + int(seen[m]), sums[1] + int(paid[m])), None)
     numbers = {node: number for number, node in enumerate(return_origin(task.extension).states)}

@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable
-from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +12,10 @@ from jaxudrl._tracing import survey
 from jaxudrl.mdp import MDP
 
 MAX_DENOMINATOR = 1000
+ROUNDING = 2e-7  # Of an amount: what computing it in float32 can cause.
+# A large amount has few digits left, so several denominators may fit. Decimals are the likelier.
+_DENOMINATORS = sorted(range(1, MAX_DENOMINATOR + 1), key=lambda n: n * (10 if MAX_DENOMINATOR % n else 1))
+_MAX_TICKS = 2**53 // checks.MAX_HORIZON
 
 
 class Moves(NamedTuple):
@@ -47,7 +50,7 @@ def paying_moves(mdp: MDP) -> tuple[Moves, np.ndarray]:
     if checks.is_traced(amounts):
         raise ValueError("Rewards decide which returns exist, so they cannot be traced. Build them with NumPy.")
     move, outcome = np.nonzero(_support(shares))
-    paid = np.asarray(amounts, np.float64)[move, outcome]
+    paid = np.asarray(amounts, mdp.dtype)[move, outcome]
     return Moves(steps, places[:, move], chances[move] * shares[move, outcome]), paid
 
 
@@ -96,21 +99,42 @@ def unfold(
     return Unfolded(unfolded, nodes, acting, np.isin(np.arange(len(nodes)), list(here)))
 
 
+def as_typed(amounts: Any) -> np.ndarray:
+    """In float64. Up to six digits survive float32, so 3e10 is that again, and not its neighbour 30,000,001,024."""
+    stored, place = np.unique(np.asarray(amounts).ravel(), return_inverse=True)
+    typed = np.array([float(f"{value:.6g}") for value in stored.tolist()])
+    return np.where(typed.astype(stored.dtype) == stored, typed, stored)[place].reshape(np.shape(amounts))
+
+
 def in_units(amounts: np.ndarray, unit: float | None) -> tuple[np.ndarray, float]:
     """Each amount in whole units, and the unit."""
+    amounts, dtype = as_typed(amounts), amounts.dtype
     values = np.unique(amounts)
     if unit is None:
-        fractions = [Fraction(value).limit_denominator(MAX_DENOMINATOR) for value in values[: checks.MAX_STATES]]
-        denominator = min(math.lcm(*(fraction.denominator for fraction in fractions)), MAX_DENOMINATOR)
-        unit = (math.gcd(*(round(value * denominator) for value in values.tolist())) or 1) / denominator
+        unit = _common_unit(values[: checks.MAX_STATES], dtype)
     unit = checks.real("unit", unit, strict=True)
-    off_grid = ~np.isclose(np.round(values / unit) * unit, values, rtol=2e-7, atol=0)
+    off_grid = ~np.isclose(np.round(values / unit) * unit, values, rtol=ROUNDING, atol=0)
     if off_grid.any():
         raise ValueError(
             f"The returns fit no finite grid: the reward {values[off_grid][0]:.7g} is no multiple of {unit:g}. "
             "Round the rewards, for instance with np.round(reward, 1), or pass their common unit."
         )
+    if abs(values).max() > _MAX_TICKS * unit:
+        raise ValueError(
+            f"The reward {values[abs(values).argmax()]:.7g} is too many times the unit {unit:g} to add up exactly. "
+            "Use a smaller one, or mark an action that must not be taken as unavailable."
+        )
     return np.round(amounts / unit).astype(np.int64), unit
+
+
+def _common_unit(values: np.ndarray, dtype: np.dtype) -> float:
+    """The simplest that explains the values: exactly as the dtype would round them, or else to within rounding."""
+    tried = (
+        (tolerance, denominator) for tolerance in (np.finfo(dtype).eps / 2, ROUNDING) for denominator in _DENOMINATORS
+    )
+    fitting = (n for tolerance, n in tried if np.allclose(np.round(values * n) / n, values, rtol=tolerance, atol=0))
+    denominator = next(fitting, MAX_DENOMINATOR)
+    return (math.gcd(*(round(value * denominator) for value in values.tolist())) or 1) / denominator
 
 
 def _kernel(edges: np.ndarray, possible: Moves, size: int, mdp: MDP) -> Any:

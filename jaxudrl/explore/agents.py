@@ -1,12 +1,18 @@
 """What a learner is, and what it sees."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from jaxudrl import _checks as checks
 from jaxudrl._ops import paths
+
+# The states of the episode that an agent is learning from, which a trace hides, and its MDP's S and A.
+_learning_from: ContextVar[tuple[Array | None, int, int]] = ContextVar("learning_from", default=(None, 0, 0))
 
 
 class Episode(NamedTuple):
@@ -57,14 +63,24 @@ class Episode(NamedTuple):
     def _places(self, table: Array, rest: tuple[int, ...]) -> tuple[Array, Array]:
         """The table as `[H, states or pairs, *rest]`, and the episode's place among those at each step."""
         H, indexed = len(self.actions), table.ndim - 1 - len(rest)
-        if indexed not in (1, 2) or len(table) != H or table.shape[1 + indexed :] != rest:
+        S, A = self._extent()
+        too_small = indexed in (1, 2) and (table.shape[1] < S or (indexed == 2 and table.shape[2] < A))
+        if indexed not in (1, 2) or len(table) != H or table.shape[1 + indexed :] != rest or too_small:
             tail = "".join(f", {size}" for size in rest)
             raise ValueError(
-                f"The table has shape {list(table.shape)}; it must be [H, S{tail}] or [H, S, A{tail}], with H = {H}."
+                f"The table has shape {list(table.shape)}; it must be [H, S{tail}] or [H, S, A{tail}], with H = {H}"
+                + (f", S at least {S} and A at least {A}." if too_small else ".")
             )
         states = jnp.asarray(self.states[:-1], jnp.int32)
         places = states if indexed == 1 else states * table.shape[2] + jnp.asarray(self.actions, jnp.int32)
         return table.reshape(H, -1, *rest), places
+
+    def _extent(self) -> tuple[int, int]:
+        """The states and actions that a table must have room for, as far as they are known."""
+        if not checks.is_traced((self.states, self.actions)):
+            return int(np.max(np.asarray(self.states)[:-1])) + 1, int(np.max(np.asarray(self.actions))) + 1
+        states, S, A = _learning_from.get()
+        return (S, A) if states is self.states else (0, 0)
 
 
 class Agent(NamedTuple):
@@ -88,3 +104,12 @@ class Agent(NamedTuple):
     policy: Callable[[Array, Any], Array]
     update: Callable[[Any, Episode], Any]
     values: Callable[[Any], Array] | None = None
+
+
+def updated(agent: Agent, state: Any, episode: Episode, n_states: int, n_actions: int) -> Any:
+    """The agent's update, in which the episode refuses tables that are too small for its MDP."""
+    token = _learning_from.set((episode.states, n_states, n_actions))
+    try:
+        return agent.update(state, episode)
+    finally:
+        _learning_from.reset(token)

@@ -1,6 +1,6 @@
 """What a model-based agent keeps of its episodes, and the optimistic backup on it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -43,7 +43,8 @@ class Estimator:
 
     It holds no data. `empty()` gives a pytree for the agent's state, which the other methods take as `seen`. Of the
     MDP it uses the sizes, the available actions and the discount. It stores the counts of a sparse MDP sparsely,
-    which no result depends on.
+    which no result depends on. A sweep's states have room for the transitions of all its points. `visits`,
+    `mean_rewards` and `counts` read any state; the other methods refuse one of another sparsity.
 
     Args:
         mdp: the problem.
@@ -70,7 +71,8 @@ class Estimator:
     def add(self, seen: Experience, episode: Episode) -> Experience:
         """With one more episode of this MDP."""
         checks.shape("The episode's actions", episode.actions, H=(self._horizon,))
-        return experience.with_episode(self._world, seen, episode.states, episode.actions, episode.rewards)
+        rewards = checks.voided(jnp.asarray(episode.rewards, seen.paid.value.dtype), self._owns(seen))
+        return experience.with_episode(self._world, seen, episode.states, episode.actions, rewards)
 
     def visits(self, seen: Experience) -> Array:
         """`[(H,) S, A]` integers."""
@@ -88,6 +90,7 @@ class Estimator:
         """`[S, A]`: the mean of `[S]` values under a step's estimated kernel, and zero for an untried pair."""
         values = jnp.asarray(values, seen.paid.value.dtype)
         checks.shape("values", values, S=seen.by_pair.shape[-1:])
+        values = checks.voided(values, self._owns(seen))
         return estimate_of(self, seen).at(step).expect(values).T
 
     def optimistic(
@@ -111,13 +114,24 @@ class Estimator:
         Returns:
             The greedy `actions` `[H, S]`, the first step's `values` `[S]`, and `q` `[H, S, A]`.
         """
+        owned = self._owns(seen)
         estimate, (A, S), H = estimate_of(self, seen), seen.by_pair.shape[-2:], self._horizon
         table = self.mean_rewards(seen) if reward is None else checks.finite("reward", reward, estimate.dtype)
         checks.shape("reward", table, SA=(S, A), HSA=(H, S, A))
         zero = jnp.zeros((), estimate.dtype)
         as_it_is = UnitReward(zero, Wide.of(zero + 1), jnp.asarray(by_action(table[None])[0]), None, None, None)
         ceiling = jnp.full((H, A, S), estimate.ceiling, estimate.dtype) if previous is None else previous.by_action
-        return Backup(*optimistic(estimate, as_it_is, require_bonus("bonus", bonus), ceiling=ceiling, tie_key=key))
+        found = Backup(*optimistic(estimate, as_it_is, require_bonus("bonus", bonus), ceiling=ceiling, tie_key=key))
+        return found._replace(values=checks.voided(found.values, owned))
+
+    def _owns(self, seen: Experience) -> Any:
+        """True, or under a trace the condition without which results are NaN."""
+        if (owned := experience.is_of(self._world, seen)) is False:
+            raise ValueError(
+                "This state was counted for an MDP with other possible transitions, such as another point of its "
+                "sweep. Read it with counts(seen), which ju.explore.plan and transition_counts take."
+            )
+        return owned
 
 
 def tables_of(model: Estimator, seen: Experience) -> tuple[Counts, RunningSum]:

@@ -36,6 +36,10 @@ class ModelState(NamedTuple):
     values: Array | None = None  # [S]: those of the first step.
 
 
+def _empty(model: Estimator) -> Experience:
+    return model.empty()._replace(listed=None)  # A `ModelState` has its own list of successors.
+
+
 def _shown(model: Estimator) -> Shown:
     return Shown(lambda seen: ModelState(*tables_of(model, seen)), lambda state: from_tables(state.counts, state.paid))
 
@@ -71,7 +75,7 @@ def psrl(mdp: MDP, scale: Real = 1.0, *, regret: str = "exact") -> Algorithm:
             Partial(_q_of_a_draw, *_posterior_draw(key, scale, seen.paid.value, estimate)), estimate
         ).actions
 
-    return played(mdp, Agent(lambda _: model.empty(), policy, model.add), regret, scale, shown=_shown(model))
+    return played(mdp, Agent(lambda _: _empty(model), policy, model.add), regret, scale, shown=_shown(model))
 
 
 def _posterior_draw(key: Array, scale: Real, paid: Array, estimate: Estimate) -> tuple[Array, Partial]:
@@ -118,7 +122,7 @@ def rlsvi(mdp: MDP, scale: Real = 1.0, *, regret: str = "exact") -> Algorithm:
         rule = Partial(_randomised_q, key, scale * jnp.sqrt(beta), seen.paid.value)
         return induction(rule, estimate_of(model, seen)).actions
 
-    return played(mdp, Agent(lambda _: model.empty(), policy, model.add), regret, scale, shown=_shown(model))
+    return played(mdp, Agent(lambda _: _empty(model), policy, model.add), regret, scale, shown=_shown(model))
 
 
 def _randomised_q(key: Array, deviation: Array, paid: Array, estimate: Estimate, step: Step) -> Array:
@@ -154,7 +158,7 @@ def learning_ucbvi(mdp: MDP, bonus: Bonus | None, *, per_step: bool = False, reg
     model, bonus = Estimator(mdp, per_step), require_bonus("bonus", bonus)
 
     def init(_: Array) -> LearningState:
-        return LearningState(model.empty(), model.optimistic(model.empty(), None))
+        return LearningState(_empty(model), model.optimistic(_empty(model), None))
 
     def update(state: LearningState, episode: Episode) -> LearningState:
         seen = model.add(state.seen, episode)

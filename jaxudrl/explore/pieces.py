@@ -1,5 +1,7 @@
 """Small public pieces for agents and algorithms of one's own, in the user's layout."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -31,7 +33,7 @@ def play(key: Array, mdp: MDP, policy: Table) -> Episode:
     return Episode(path.states, path.actions, rewards)
 
 
-def greedy(q: Array, key: Array | None = None, available: Table | None = None) -> tuple[Array, Array]:
+def greedy(q: Array, key: Array | None = None, available: Any = None) -> tuple[Array, Array]:
     """The best value and the best action of each row. Values that differ only by rounding are tied.
 
     Args:
@@ -48,8 +50,8 @@ def greedy(q: Array, key: Array | None = None, available: Table | None = None) -
     table = jnp.asarray(table, checks.float_type(table))
     noise = None if key is None else uniform(as_key(key), table.shape[:-1], table.dtype)
     if available is not None:
-        table = jnp.where(jnp.broadcast_to(jnp.asarray(available, bool), table.shape), table, -jnp.inf)
-    return choices.greedy(jnp.moveaxis(table, -1, 0), noise)
+        available = jnp.moveaxis(jnp.broadcast_to(jnp.asarray(available, bool), table.shape), -1, 0)
+    return choices.greedy(jnp.moveaxis(table, -1, 0), noise, available)
 
 
 def draw(key: Array, probabilities: Table) -> Array:

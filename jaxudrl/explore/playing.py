@@ -15,7 +15,7 @@ from jaxudrl._ops.paths import in_range
 from jaxudrl._ops.rewards import unit_range
 from jaxudrl._ops.working import WorkingStep
 from jaxudrl.algorithm import Algorithm, Metrics
-from jaxudrl.explore.agents import Agent, Episode
+from jaxudrl.explore.agents import Agent, Episode, updated
 from jaxudrl.explore.settings import max_episodes
 from jaxudrl.explore.targets import Target, payouts_of, world_of
 from jaxudrl.mdp import MDP
@@ -117,7 +117,8 @@ def played(
         # Nothing is learned from an invalid policy. The update thus waits for all that reads it, and can be in place.
         episode = episode._replace(states=jnp.where(jnp.isnan(loss), 0, episode.states))
         counts = state.counts.add(path) if hide_reward else None
-        learner, next_key = agent.update(state.agent, episode), jax.random.key_data(fold_in(key, _POLICY_STREAM))
+        learner = updated(agent, state.agent, episode, mdp.n_states, mdp.n_actions)
+        next_key = jax.random.key_data(fold_in(key, _POLICY_STREAM))
         return OnlineState(learner, None, next_key, state.regret.add(loss), state.episodes + 1, counts)
 
     def metrics(state: OnlineState) -> Metrics:

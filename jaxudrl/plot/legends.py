@@ -54,6 +54,9 @@ def place_again(figure: Any) -> None:
             if not _fits_inside(legend):
                 _move(legend, _BESIDE)
     make_room(figure)
+    if _widened_by[figure] and len(figure.axes) > 1 and figure.get_layout_engine() is None:
+        figure.tight_layout()  # The next panel would lie on top of the legend.
+        figure.set_layout_engine(None)
 
 
 def _legends(figure: Any, *sides: str) -> list[Any]:

@@ -25,11 +25,12 @@ def save(ax: Any, path: str | os.PathLike[str]) -> None:
     if Path(path).suffix.lower() not in (".png", ".pdf", ".svg"):
         raise ValueError(f"{path} must end in .png, .pdf or .svg.")
     Path(path).parent.mkdir(parents=True, exist_ok=True)
-    for panel in ax.figure.axes:  # Its scales may have changed since it was drawn on.
+    figure = ax.figure.figure  # The whole, for axes in a subfigure.
+    for panel in figure.axes:  # Its scales may have changed since it was drawn on.
         markers.uncover(panel)
-    legends.place_again(ax.figure)
+    legends.place_again(figure)
     with mpl.rc_context({"pdf.fonttype": 42}):
-        ax.figure.savefig(path, dpi=150, bbox_inches="tight")
+        figure.savefig(path, dpi=150, bbox_inches="tight")
 
 
 def axes_or_new(ax: Axes | None) -> Axes:

@@ -86,6 +86,11 @@ def _nested(leaves: Sequence[tuple[list[str], np.ndarray]]) -> Any:
     if all(name.isdecimal() and len(name) < 5 for name in fields):  # A sequence; entries without arrays are None.
         return [fields.get(str(index)) for index in range(max(map(int, fields)) + 1)]
     try:
-        return namedtuple("State", fields)(**fields)
+        return type("State", (namedtuple("State", fields),), {"__getitem__": _item})(**fields)
     except ValueError:  # Keys of a dict that are not attribute names.
         return fields
+
+
+def _item(state: Any, key: Any) -> Any:
+    """A store does not say whether its names were a dict's keys, so they work as those too."""
+    return state._asdict()[key] if isinstance(key, str) else tuple(state)[key]

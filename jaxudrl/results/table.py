@@ -28,7 +28,9 @@ def merged_variables(programs: Sequence[Mapping[str, Variable]], states: bool) -
         shapes = {form.shape for form in forms}
         if all(form.ragged for form in forms) and len(set(map(len, shapes))) == 1:
             shapes = {tuple(map(max, zip(*shapes, strict=True)))}
-        if len(shapes) > 1 or (is_state(name) and len(forms) < len(programs)):
+        if is_state(name) and len(forms) < len(programs):
+            raise ValueError(f"Only some points' states have {name}. Sweep those separately, or leave out states=True.")
+        if len(shapes) > 1:
             raise ValueError(
                 f"{name} changes shape along the axes, so it fits no one array. Sweep each size separately."
             )

@@ -130,8 +130,9 @@ class Cohorts:
         except Exception as error:
             point = ", ".join(f"{name}={label}" for name, label in self.all[0].fixed.items())
             raise StoreError(
-                f"The call has no point in common with {self._path}, and at the stored {point} it does not give "
-                f"what is stored ({error}). Keep a stored value in each axis, or give another path."
+                f"The call has no point in common with {self._path}, so nothing shows that it is the same experiment. "
+                "Keep a stored value in each axis, or give another path. "
+                f"With the stored labels as values ({point}), the builder gave: {error}"
             ) from None
 
     def _cohort(self, fixed: dict[str, Any], program: Program) -> Cohort:
