@@ -50,5 +50,6 @@ def achieved(found: "Achieved | Mapping[str, Achieved]", *, distribution: bool =
     optimum = max(float(one.optimum) for one in policies.values())
     handles.append(ax.axhline(optimum, color="0.2", linestyle=":", zorder=0, label="optimum"))
     ax.set(xlabel="commanded return", ylabel="achieved return")
+    ax.locator_params("x", nbins=6)  # Negative numbers are wide.
     ax.legend(handles, [str(handle.get_label()) for handle in handles], frameon=False, fontsize="small")
     return ax
