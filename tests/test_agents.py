@@ -490,3 +490,21 @@ def test_an_estimators_swept_state_keeps_its_meaning():
     with pytest.raises(ValueError, match="other possible transitions"):
         model.expect(seen, np.ones(20))
     assert np.isnan(jax.jit(model.expect)(seen, np.ones(20))).all()
+
+
+def test_an_estimator_refuses_what_it_would_misread():
+    mdp = ju.MDP(np.eye(12)[:, None].repeat(2, 1), 1, np.tile([5.0, 10.0], (12, 1)))
+    model = ju.explore.Estimator(mdp)
+    with pytest.raises(ValueError, match="must be of this MDP"):
+        model.add(model.empty(), Episode(np.array([0, 5]), np.array([0]), np.zeros(1)))
+    seen = model.add(model.empty(), ju.explore.play(KEY, mdp, np.zeros(12, int)))
+    for reward in (None, mdp.reward):
+        with pytest.raises(ValueError, match="needs rewards on"):
+            model.optimistic(seen, None, reward=reward)
+
+
+def test_a_plan_on_counts_per_step_knows_their_arrivals_and_is_void_after_nan():
+    mdp, counts = ju.MDP(np.ones((1, 2, 1)), 2, [[1.0, 0.0]]), np.array([3, 4] * 2).reshape(2, 1, 2, 1)
+    if_seven = lambda seen: jnp.where(seen.next_visits[0] == 7, 0, jnp.nan)  # noqa: E731
+    assert ju.explore.plan(mdp, counts, bonus=if_seven, per_step=True).policy.tolist() == [[0], [0]]
+    assert ju.explore.plan(mdp, 2 * counts, bonus=if_seven, per_step=True).policy.tolist() == [[-1], [-1]]

@@ -128,3 +128,13 @@ def test_labels_stay_text_in_tables():
     assert r"\textless{}b\textgreater{}{*}c{*} -{}- " in latex
     assert latex.startswith("\\begin{tabular}{lr}\n")
     assert r"$\varepsilon$-greedy" in ju.analysis.table(data.assign_coords(name=["ε-greedy", "b"]), "latex")
+
+
+def test_data_that_would_be_misread_is_refused():
+    error = xr.DataArray(np.ones((2, 2, 2)), {"epsilon": [0.1, 0.3], "seed": [0, 1], "step": [0, 1]}, name="error")
+    with pytest.raises(ValueError, match="axis epsilon of its own"):
+        ju.analysis.sample_complexity(error, [0.1, 0.3])
+    with pytest.raises(ValueError, match="no seed left"):
+        ju.analysis.sample_complexity(error.isel(seed=[]), 0.1)
+    with pytest.raises(ValueError, match="low or high"):
+        ju.analysis.tuned(-error, "epsilon")

@@ -294,3 +294,24 @@ def test_fit_reads_the_endings_of_a_log_as_the_importer_does():
     assert ju.eudrl.fit(task, log)[2, task.goal(2), 0].tolist() == [0, 1]  # Only quitting at once earned 2 in all.
     with pytest.raises(ValueError, match="not terminal in the MDP"):
         ju.eudrl.fit(ju.eudrl.ReturnToGo(ju.envs.from_log(log.drop(columns="done"), horizon=3).mdp), log)
+
+
+@pytest.mark.parametrize("k", [None, 2])
+def test_fit_keeps_an_ended_episode_in_its_terminal_state(k):
+    task = ju.CommandExtension(ju.envs.gridworld("S.G", 3, goal_ends=True))
+    task = ju.eudrl.with_history(task, k).task if k else task
+    episodes = [(1, 1), (1, 0, 0), (1, 0, 1)]  # The first reaches the goal a step early.
+    policy = ju.eudrl.fit(task, [[0, 1, 2], [0, 1, 1, 1], [0, 1, 1, 2]], episodes, numbering="original")
+    (beside_goal,) = np.flatnonzero(np.asarray(task.mdp.transition[0, 1]))
+    assert policy[1, 2, beside_goal].tolist() == [0.5, 0.5, 0, 0]
+
+
+def test_done_with_truncated_is_a_cut_and_other_headings_are_refused():
+    log = pd.DataFrame({"episode": [0, 0, 1], "state": "a", "action": "x", "reward": 1, "next_state": "a"})
+    log = log.assign(done=[0, 1, 1], truncated=[0, 1, 1])
+    mdp = ju.envs.from_log(log, horizon=2).mdp
+    assert mdp.state_names == ("a",)
+    assert ju.envs.from_log(log.rename(columns={"done": "terminated"}), horizon=2).mdp.n_states == 2
+    assert ju.eudrl.fit(ju.eudrl.ReturnToGo(mdp), log).all()
+    with pytest.raises(ValueError, match="'Dones' would not be read"):
+        ju.eudrl.fit(ju.eudrl.ReturnToGo(mdp), log.rename(columns={"done": "Dones"}))

@@ -253,3 +253,24 @@ def test_other_environments():
     ]:
         with pytest.raises(ValueError, match=message):
             ju.envs.from_gymnasium(env, 3, initial=initial)
+
+
+def test_a_look_alikes_start_and_terminal_states_follow_its_keys():
+    table = {1: {0: [(1.0, 2, 0.0)]}, 2: {0: [(1.0, 2, 1.0)]}}
+    mdp = ju.envs.from_gymnasium(types.SimpleNamespace(P=table, isd=[1, 0]), 3)
+    assert ju.dp.solve(mdp).values[0] @ mdp.initial == 2
+    for terminal in (2, frozenset({2}), [False, False, True]):
+        ended = ju.envs.from_gymnasium(types.SimpleNamespace(P=table, isd=[1, 0], terminal_states=terminal), 3)
+        assert ended.terminal.tolist() == [True, False, True]
+
+
+def test_a_subclass_with_its_own_reset_needs_initial():
+    class Elsewhere(type(gymnasium.make("FrozenLake-v1").unwrapped)):
+        def reset(self, **_):
+            return 14, {}
+
+    with pytest.raises(ValueError, match="reset of its own"):
+        ju.envs.from_gymnasium(Elsewhere(), 3)
+    assert ju.envs.from_gymnasium(Elsewhere(), 3, initial=14).initial[14] == 1
+    with pytest.raises(ValueError, match="5x5"):
+        ju.envs.from_gymnasium("FrozenLake-v1", map_name="5x5")

@@ -18,6 +18,8 @@ def with_dims(data: Any, *dims: str) -> xr.DataArray:
         raise ValueError(
             f"The data has no dimension {missing[0]!r}. It has: {', '.join(map(str, data.dims)) or 'none'}."
         )
+    if empty := [dim for dim in dims if not data.sizes[dim]]:
+        raise ValueError(f"The data has no {empty[0]} left. Select points at which some runs have finished.")
     return data
 
 

@@ -74,6 +74,8 @@ def sample_complexity(
         bad, maybe_bad = failures > delta * seeds + 1e-9, so_few[failures] > tail
         return recorded[past_last(bad)], soonest[past_last(surely_bad)], recorded[past_last(maybe_bad)]
 
+    if "epsilon" in error.dims and np.ndim(epsilon) and not isinstance(epsilon, xr.DataArray):
+        raise ValueError("The sweep has an axis epsilon of its own. For a list, use error.rename(epsilon=...) first.")
     failures = (error > _thresholds(epsilon, error.dtype)).sum("seed")
     found = xr.apply_ufunc(estimate, failures, input_core_dims=[["step"]], output_core_dims=[[]] * 3)
     return xr.Dataset(dict(zip(("episodes", "low", "high"), found, strict=True)) | {"censored": np.isinf(found[0])})

@@ -47,6 +47,7 @@ def tuned(
         data: a metric with a `seed` dimension, such as `result.regret`.
         over: the axis, or the axes, to tune.
         best: `"min"` or `"max"`. Default: `"min"` for a regret or an error, and `"max"` for `objective`.
+            Give it for a metric that you have derived, since xarray keeps the name through arithmetic.
         seeds: those to tune on: so many of the lowest, or a list. Default: half of them.
         step: the recorded step at which settings are judged. Default: the last.
 
@@ -98,7 +99,8 @@ def _edges(score: xr.DataArray, dim: str) -> xr.DataArray:
 
 
 def _sign(data: xr.DataArray, best: str | None) -> int:
-    if best is None:
+    is_negated = (data < 0).any() and not (data > 0).any()  # It has kept its name.
+    if best is None and not is_negated:
         best = next((way for way, names in _BEST_BY_NAME.items() if re.fullmatch(names, str(data.name))), None)
     if best not in _BEST_BY_NAME:
         raise ValueError(f'Say whether the best {data.name or "value"} is low or high: best="min" or best="max".')

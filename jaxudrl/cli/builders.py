@@ -136,7 +136,8 @@ def _assigned(words: Sequence[str], takers: Mapping[str, _Taker]) -> dict[str, _
             )
         if any(setting[:2] == (owners[0], name) for setting in settings.values()):
             raise ValueError(f"{typed} is given twice. For several values, write {typed}=A,B.")
-        if name == "terminal":  # Several names are one value.
+        of_a_file = name in ("states", "actions") and "unseen" in takers[owners[0]].known
+        if not text.startswith("[") and (name == "terminal" or (of_a_file and not text.isdigit())):  # A list of names.
             value = text.split(",")
         else:
             value = values.parse(typed, text, kind_of(takers[owners[0]].known.get(name, _ANY)))

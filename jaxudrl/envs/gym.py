@@ -74,7 +74,7 @@ def from_gymnasium(
         raise ValueError("Taxi's fickle passenger is not in its table P. Make it with fickle_passenger=False.")
     # A wrapper that only hands an inner table on does not vouch for it.
     owner = max(index for index, other in enumerate(tables) if other is not None and _same(other, table))
-    _require_true_to_its_table(layers[owner], layers[:owner])
+    _require_true_to_its_table(layers[owner], layers[:owner], initial is None)
     if horizon is None:
         limits = [getattr(getattr(env, "spec", None), "max_episode_steps", None)]
         limits += [vars(wrapper).get("_max_episode_steps") for wrapper in wrappers]  # The spec shows only the last.
@@ -100,7 +100,7 @@ def _wrappers(env: Any, core: Any) -> list[Any]:
     return [] if env is core or env is None else [env, *_wrappers(getattr(env, "env", None), core)]
 
 
-def _require_true_to_its_table(core: Any, wrappers: list[Any]) -> None:
+def _require_true_to_its_table(core: Any, wrappers: list[Any], needs_start: bool) -> None:
     """Refuse code that stands between the table and the agent."""
 
     def author(layer: Any, method: str) -> type:
@@ -119,6 +119,10 @@ def _require_true_to_its_table(core: Any, wrappers: list[Any]) -> None:
             f"{type(core).__name__} has a step of its own, which the table P does not show. "
             "Pass Gymnasium's own environment, and make the change in its P."
         )
+    if needs_start and any(is_toy_text) and ".toy_text." not in author(core, "reset").__module__:
+        raise ValueError(
+            f"{type(core).__name__} has a reset of its own. Pass the first state that it gives as initial."
+        )
 
 
 def _made(name: str, options: dict[str, Any]) -> Any:
@@ -130,8 +134,8 @@ def _made(name: str, options: dict[str, Any]) -> Any:
         raise ValueError(f"Gymnasium needs a concrete {key}. In a sweep, give its axis as a dict {{label: value}}.")
     try:
         env = gymnasium.make(name, **options)
-    except (gymnasium.error.Error, TypeError) as error:
-        raise ValueError(f"Gymnasium cannot make {name!r}: {error}") from None
+    except (gymnasium.error.Error, TypeError, LookupError, AssertionError) as error:
+        raise ValueError(f"Gymnasium cannot make {name!r}: {type(error).__name__}: {error}") from None
     for maker in (gymnasium.make, type(env.unwrapped)):
         for key, parameter in inspect.signature(maker).parameters.items():
             is_flag = isinstance(parameter.default, bool) or str(parameter.annotation).startswith("bool")

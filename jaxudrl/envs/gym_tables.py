@@ -29,13 +29,13 @@ def _numbered(keys: Any) -> dict[Any, int]:
     return {key: number for number, key in enumerate(distinct)}
 
 
-def _start(initial: Any, states: dict[Any, int], rows: int) -> np.ndarray:
-    """`[S]` probabilities from a state, a dict or the probabilities, which may end with P's `rows`."""
+def _start(initial: Any, states: dict[Any, int], rows: list[int]) -> np.ndarray:
+    """`[S]` probabilities from a state, a dict, or the probabilities of all states or of those that are P's `rows`."""
     if not isinstance(initial, Mapping) and np.ndim(initial) and not (isinstance(initial, tuple) and initial in states):
         start = checks.numbers("initial", initial)
-        if start.ndim != 1 or not rows <= len(start) <= len(states):
-            raise ValueError(f"initial has shape {list(start.shape)}; P has {rows} states.")
-        return np.pad(start, (0, len(states) - len(start)))
+        if start.shape not in ((len(rows),), (len(states),)):
+            raise ValueError(f"initial has shape {list(start.shape)}; P has {len(rows)} states.")
+        return start if len(start) == len(states) else np.bincount(rows, start, len(states))
     shares = (
         initial if isinstance(initial, Mapping) else {initial if np.ndim(initial) else np.asarray(initial).item(): 1}
     )
@@ -45,6 +45,14 @@ def _start(initial: Any, states: dict[Any, int], rows: int) -> np.ndarray:
             raise ValueError(f"initial names the state {state!r}, which is not in P.")
         start[number] = share
     return start
+
+
+def _terminal(env: Any, names: tuple[str, ...]) -> list[Any] | None:
+    """The states or the mask under one of these names. A lone `terminal` is the present episode's flag."""
+    found = attribute([env], names)
+    if found is None or isinstance(found, bool | np.bool_):
+        return None
+    return list(found) if np.iterable(found) else [found] if hasattr(env, "terminal_states") else None
 
 
 def from_lists(env: Any, table: Any, initial: Any) -> dict[str, Any]:
@@ -63,15 +71,21 @@ def from_lists(env: Any, table: Any, initial: Any) -> dict[str, Any]:
     checks.entries("The probability in P's entry ", probability, probability > 0, "it cannot be negative")
     checks.entries("terminated in P's entry ", ends, (ends == 0) | (ends == 1), "it must be True or False")
     source, after = (np.array([states[key] for key in keys]) for keys in (state, target))
-    start = _start(initial, states, len(table))
+    keys = {states[s] for s, _ in _items(table)}
+    start = _start(initial, states, sorted(keys))
     names, after = with_endings(list(map(str, states)), after, ends > 0, np.flatnonzero(start))
     lines, shape = (
         Lines(source, np.array([actions[a] for a in action]), after, probability, reward),
         (len(names), len(actions)),
     )
     available, ended = lines.totals(shape) > 0, np.isin(np.arange(len(names)), after[ends > 0])
-    keys = {states[s] for s, _ in _items(table)}
-    if missing := [s for s in after[(ends == 0) & ~ended[source]] if s not in keys]:
+    if (terminal := _terminal(env, ("terminal_states",))) is not None:
+        is_mask = all(isinstance(x, bool | np.bool_) for x in terminal)
+        named = np.flatnonzero(terminal) if is_mask else terminal
+        if unknown := [x for x in named if x not in states]:
+            raise ValueError(f"terminal_states names the state {unknown[0]!r}, which is not in P.")
+        ended[[states[x] for x in named]] = True
+    if missing := [s for s in after[(ends == 0) & ~ended[source]] if s not in keys and not ended[s]]:
         raise ValueError(f"P leads to the state {names[missing[0]]} without ending the episode, but has no row for it.")
     return tabulate(lines, shape) | {
         "initial": np.pad(start, (0, len(names) - len(start))),
@@ -91,13 +105,13 @@ def from_array(env: Any, table: Any, initial: Any) -> dict[str, Any]:
             f"{env} has an array P, but {problem}, which leaves its meaning open. "
             'Use from_arrays(env.P, horizon, reward, initial, layout="SAS" or "ASS").'
         )
-    terminal = attribute([env], ("terminal_states", "terminal"))
+    terminal = _terminal(env, ("terminal_states", "terminal"))
     if callable(getattr(env, "is_terminal", None)):
         terminal = [state for state in range(S) if env.is_terminal(state)]
     return {
         "transition": table,
         "transition_reward" if np.ndim(reward) == 3 else "reward": reward,
-        "initial": _start(initial, {state: state for state in range(S)}, S),
+        "initial": _start(initial, {state: state for state in range(S)}, list(range(S))),
         "layout": "SAS" if len(table) == S else "ASS",
-        "terminal": terminal if np.ndim(terminal) or isinstance(terminal, set) else None,
+        "terminal": terminal,
     }

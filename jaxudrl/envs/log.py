@@ -85,6 +85,8 @@ def from_log(
     numbers, (state, target) = _numbered("state", sheet, ["state", "next_state"], states)
     moves, (action,) = _numbered("action", sheet, ["action"], actions)
     reward, done = sheet.numbers["reward"], sheet.flags("done")
+    cut = sheets.cut_off(sheet.headings.get("done", ""), done, sheet.flags("truncated"))
+    done &= ~(cut & np.isin(target, state))  # A state that is never acted in ends episodes all the same.
     count = sheet.whole_numbers("count") if "count" in sheet.labels else np.ones(len(state), int)
     if (blank := (target < 0) & ~done).any():
         sheet.refuse(blank.argmax(), " has no next_state. Fill it in, or mark the line as done.")

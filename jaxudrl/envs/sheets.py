@@ -75,6 +75,7 @@ class Sheet:
 
     name: str
     lines: Any = field(default_factory=lambda: array("i"))  # Their numbers in the file.
+    headings: dict[str, str] = field(default_factory=dict)  # The table's own, without case or punctuation.
     labels: dict[str, Labels] = field(default_factory=dict)
     numbers: dict[str, np.ndarray] = field(default_factory=dict)
 
@@ -143,7 +144,7 @@ def read(table: Any, columns: Columns | None, decimal: str | None, model: object
     """The lines of a model or of a log, from a file or a data frame."""
     with _opened(table, columns, _LOG_HEADINGS if log else _MODEL_HEADINGS) as source:
         _require_fitting_header(source, log, model)
-        sheet = Sheet(source.name)
+        sheet = Sheet(source.name, headings={n: _heading(source.header[i]) for n, i in source.places.items()})
         numbers = {name: Numbers(name == "reward") for name in source.places if name in ("probability", "reward")}
         sheet.labels = {name: Labels() for name in source.places if name not in numbers}
         readers: list[tuple[int, Any]] = [(source.places[n], x) for n, x in [*sheet.labels.items(), *numbers.items()]]
@@ -177,6 +178,16 @@ def read(table: Any, columns: Columns | None, decimal: str | None, model: object
     sheet.labels = {name: labels for name, labels in sheet.labels.items() if name in _KEY or labels.names != [""]}
     sheet.numbers = {"reward": np.zeros(len(sheet.lines))} | _settled(sheet, numbers, decimal, source.decimal)
     return sheet
+
+
+def log_headings(header: list[str]) -> dict[str, list[str]]:
+    """The headings that each column of a log may have in this header."""
+    return {name: [header[i] for i in found] for name, found in _places(header, None, _LOG_HEADINGS).items()}
+
+
+def cut_off(heading: str, done: np.ndarray, truncated: np.ndarray) -> np.ndarray:
+    """The lines that are done only through a time limit, in a log whose `done` is `terminated or truncated`."""
+    return truncated & ("done" in heading and done[truncated].all())
 
 
 def _heading(cell: str) -> str:

@@ -38,7 +38,7 @@ def fit(
 
         policy(a | s, h, g) = W(h, g, s, a) / (sum over b of W(h, g, s, b))
 
-    and a row without segments is uniform.
+    and a row without segments is uniform. An episode that stops in a terminal state stays there until the horizon.
 
     Args:
         task: supplies the sizes and the goals. Its probabilities are not used, but a return or history task
@@ -94,7 +94,8 @@ def fit(
     counts = jnp.zeros(view.extension.policy_shape, jnp.int32)
     for batch in batches:
         counts += count_segments(view.extension, batch, segments)
-    if _stages(view.extension) and (ended := ended_states(view.extension)) is not None:
+    is_filled = _stages(view.extension) or not isinstance(states, Trajectories)
+    if is_filled and (ended := ended_states(view.extension)) is not None:
         counts *= ~ended[:, None]  # The actions there may be the filling of short episodes.
     before = task.uniform_policy() if behaviour is None else checked_behaviour(task, behaviour)
     normalised = behaviour is not None and update is None
@@ -145,6 +146,7 @@ def _as_the_task_sees(log: logs.Log, task: Task, numbering: str | None, from_tab
     log = logs.with_endings(log, names)
     if stages and stages[0].unit is not None:
         log = _with_returns(log, task, stages[0], stages[0].unit)
+    log = _continued(log, extension, stages)
     if stages:
         log = log._replace(states=logs.task_states(log, stages[-1]))
     if mdp.available is not None:
@@ -186,7 +188,7 @@ def _with_unknown_last_states(log: logs.Log, stages: list[Origin], horizon: int)
 
 
 def _with_returns(log: logs.Log, task: Task, origin: Origin, unit: float) -> logs.Log:
-    """Rewards in ticks and commanded returns as goals, with episodes that ended early filled up."""
+    """Rewards in ticks and commanded returns as goals."""
     if isinstance(task, ReturnToGo) and task.rewards == "expected":
         H, places = task.mdp.horizon, log.last_places()
         if task.mdp.reward.ndim == 3:
@@ -198,18 +200,25 @@ def _with_returns(log: logs.Log, task: Task, origin: Origin, unit: float) -> log
         raise ValueError("The goals are returns, so the data needs its rewards: pass rewards=, or a column reward.")
     else:
         ticks = logs.in_ticks(log, "rewards", unit)
-    states, gathered = np.array(origin.states).T
+    gathered = np.array(origin.states)[:, 1]
     if log.goals is not None:
         levels, commanded = np.unique(gathered), logs.in_ticks(log, "goals", unit)
         checks.entries("goals", log.goals, np.isin(commanded, levels), "no episode can earn that return")
         log = log._replace(goals=np.searchsorted(levels, commanded))
+    return log._replace(rewards=ticks)
+
+
+def _continued(log: logs.Log, task: CommandExtension, stages: list[Origin]) -> logs.Log:
+    """With the episodes that ended early filled up. The log has the states from before the stages."""
+    mdp = task.mdp
+    count, stands_for = (stages[0].base_states, _stands_for(stages)) if stages else (mdp.n_states, slice(mdp.n_states))
     # One more entry serves the unknown last state, -1.
-    ended, idle = np.zeros(origin.base_states + 1, bool), np.zeros(origin.base_states, np.int32)
-    ended[states] = origin.ended
-    extension = view_of(task).extension
-    if extension.mdp.available is not None:
-        idle[_stands_for(_stages(extension))] = extension.mdp.available.argmax(1)
-    return logs.continued(log._replace(rewards=ticks), ended, task.mdp.horizon, idle)
+    ended, idle = np.zeros(count + 1, bool), np.zeros(count, np.int32)
+    if (terminal := ended_states(task) if stages else mdp.terminal) is not None:
+        ended[stands_for] = terminal
+    if mdp.available is not None:
+        idle[stands_for] = mdp.available.argmax(1)
+    return logs.continued(log, ended, mdp.horizon, idle)
 
 
 def _stands_for(stages: list[Origin]) -> np.ndarray:

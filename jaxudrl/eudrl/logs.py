@@ -8,9 +8,10 @@ import numpy as np
 from jaxudrl import _checks as checks
 from jaxudrl._tables import ended_name
 from jaxudrl.commands import Origin
+from jaxudrl.envs import sheets
 from jaxudrl.sampling import Trajectories
 
-_COLUMNS = ("episode", "state", "action", "reward", "next_state", "goal", "done", "terminated")
+_COLUMNS = ("episode", "state", "action", "reward", "next_state", "goal", "done", "terminated", "truncated")
 _OFF_GRID = 1e-6  # Of a reward: what storing it in float32 can cause, and a little more.
 
 
@@ -80,6 +81,12 @@ def from_table(data: Any) -> Log:
             f"The table has {len(table)} rows and the columns {list(table.columns)}. It needs episode, state and "
             "action, and may have reward, next_state, done, step and goal. Rename yours with table.rename(columns=...)."
         )
+    headings = sheets.log_headings(list(map(str, table.columns)))
+    for name, known in {"step": ["step"], "done": ["terminated", "done"], "truncated": ["truncated"]}.items():
+        if name in headings and set(known).isdisjoint(table.columns):
+            raise ValueError(
+                f"The column {headings[name][0]!r} would not be read. If it means {name}, call it that; else drop it."
+            )
     episodes = pd.factorize(table["episode"])[0]
     if (episodes < 0).any():
         raise ValueError(f"Row {np.argmin(episodes)} of the table has no episode.")
@@ -108,12 +115,18 @@ def from_table(data: Any) -> Log:
             states = states[np.insert(np.arange(len(table)), ends + 1, len(table) + np.arange(len(ends)))]
     rewards = columns["reward"][acts] if "reward" in columns else None
     goals = columns["goal"][ends + 1 - sizes] if "goal" in columns else None
-    done = columns.get("terminated", columns.get("done"))
-    if done is not None and not np.isin(done := done[acts], (0, 1)).all():
-        raise ValueError("The column that says whether a step ended its episode must hold True and False, or 1 and 0.")
-    return Log(
-        states, columns["action"][acts], rewards, goals, sizes - ~acts[ends], None if done is None else done == 1
-    )
+    return Log(states, columns["action"][acts], rewards, goals, sizes - ~acts[ends], _done(columns, acts))
+
+
+def _done(columns: dict[str, np.ndarray], acts: np.ndarray) -> np.ndarray | None:
+    """Which steps ended their episodes, as `from_log` reads it."""
+    if not (heading := next((name for name in ("terminated", "done") if name in columns), None)):
+        return None
+    flags = np.array([columns.get(name, ~acts)[acts] for name in (heading, "truncated")])
+    if not np.isin(flags, (0, 1)).all():
+        raise ValueError(f"The columns {heading} and truncated must hold True and False, or 1 and 0.")
+    done, truncated = flags == 1
+    return done & ~sheets.cut_off(heading, done, truncated)
 
 
 def with_endings(log: Log, names: Sequence[str] | None) -> Log:
@@ -148,7 +161,8 @@ def as_numbers(log: Log, column: str, count: int, names: Sequence[str] | None, m
     if may_be_names and any(name.isdigit() and name != str(number) for number, name in enumerate(names or ())):
         raise ValueError(
             f"The MDP's {column} are named by numbers that are not their positions, so the table's could be either. "
-            'For names, make the column text with astype(str). For positions, pass numbering="original".'
+            "For names, make the columns text with astype(str), next_state too. "
+            'For positions, pass numbering="original".'
         )
     values = checks.numbers(column, values)
     valid = (values >= 0) & (values < count) & (values.dtype.kind != "f" or values % 1 == 0)
@@ -182,6 +196,8 @@ def continued(log: Log, ended: np.ndarray, horizon: int, idle: np.ndarray) -> Lo
                 f"Trajectory {goes_on.argmax()} is done before the horizon, but its state is not terminal in the MDP. "
                 "Make it terminal; or drop that column, if the episode was only cut off."
             )
+    if not extra.any():
+        return log
     stays, after_steps = np.repeat(last, extra), np.repeat(np.cumsum(log.lengths), extra)
     return Log(
         np.insert(log.states, np.repeat(places, extra), stays),

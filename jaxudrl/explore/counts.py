@@ -89,5 +89,5 @@ def _from_table(mdp: MDP, table: Any, per_step: bool) -> tuple[Counts, bool, Any
     if checks.is_traced(table):
         valid = ((table == given) & (table >= 0)).all() & (sums <= checks.MAX_COUNT).all()
     listed = jnp.broadcast_to(jnp.arange(S, dtype=jnp.int16), table.shape)
-    arrivals = jnp.zeros((*batch, mdp.horizon, S), jnp.int32)
+    arrivals = jnp.sum(table, (-3, -2), jnp.int32) if per_step else jnp.zeros((*batch, mdp.horizon, S), jnp.int32)
     return Counts(jnp.asarray(table), listed, jnp.sum(table, -1, jnp.int32), arrivals), True, valid

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxudrl import _checks as checks
@@ -63,6 +64,7 @@ class Estimator:
     def __init__(self, mdp: MDP, per_step: bool = False) -> None:
         self._world, self._horizon = world_of(mdp), mdp.horizon
         self._per_step = checks.flag("per_step", per_step) or "per_step" in mdp.features or mdp.reward.ndim == 3
+        self._mdp = mdp
 
     def empty(self) -> Experience:
         """Nothing seen."""
@@ -71,6 +73,8 @@ class Estimator:
     def add(self, seen: Experience, episode: Episode) -> Experience:
         """With one more episode of this MDP."""
         checks.shape("The episode's actions", episode.actions, H=(self._horizon,))
+        if not checks.is_traced((episode, self._mdp)):
+            _require_possible(self._mdp, episode)
         rewards = checks.voided(jnp.asarray(episode.rewards, seen.paid.value.dtype), self._owns(seen))
         return experience.with_episode(self._world, seen, episode.states, episode.actions, rewards)
 
@@ -90,6 +94,7 @@ class Estimator:
         """`[S, A]`: the mean of `[S]` values under a step's estimated kernel, and zero for an untried pair."""
         values = jnp.asarray(values, seen.paid.value.dtype)
         checks.shape("values", values, S=seen.by_pair.shape[-1:])
+        step = checks.indices("step", step, self._horizon, "steps")
         values = checks.voided(values, self._owns(seen))
         return estimate_of(self, seen).at(step).expect(values).T
 
@@ -116,13 +121,26 @@ class Estimator:
         """
         owned = self._owns(seen)
         estimate, (A, S), H = estimate_of(self, seen), seen.by_pair.shape[-2:], self._horizon
-        table = self.mean_rewards(seen) if reward is None else checks.finite("reward", reward, estimate.dtype)
-        checks.shape("reward", table, SA=(S, A), HSA=(H, S, A))
+        table = self._checked_reward(seen, reward)
         zero = jnp.zeros((), estimate.dtype)
         as_it_is = UnitReward(zero, Wide.of(zero + 1), jnp.asarray(by_action(table[None])[0]), None, None, None)
         ceiling = jnp.full((H, A, S), estimate.ceiling, estimate.dtype) if previous is None else previous.by_action
         found = Backup(*optimistic(estimate, as_it_is, require_bonus("bonus", bonus), ceiling=ceiling, tie_key=key))
         return found._replace(values=checks.voided(found.values, owned))
+
+    def _checked_reward(self, seen: Experience, reward: Table | None) -> Array:
+        mdp, rule = self._mdp, "this backup needs rewards on [0, 1], as an Agent gets them. Scale them, or use plan"
+        if reward is None:
+            table, means = self.mean_rewards(seen), mdp.reward
+            # Only `play` gives the user's units. Noise may leave the range too, and rightly so.
+            in_units = not checks.is_traced(means) and not _on_unit_range(np.asarray(means)).all()
+            suspect = in_units and mdp.reward_noise is None and seen.listed is not None
+            return checks.entries("The mean reward", table, _on_unit_range(table), rule) if suspect else table
+        table = checks.numbers("reward", reward)
+        checks.shape("reward", table, SA=mdp.reward.shape[-2:], HSA=(mdp.horizon, *mdp.reward.shape[-2:]))
+        table = table if mdp.available is None else checks.namespace(table).where(mdp.available, table, 0)
+        table = checks.finite("reward", table, mdp.dtype)
+        return table if checks.is_traced(table) else checks.entries("reward", table, _on_unit_range(table), rule)
 
     def _owns(self, seen: Experience) -> Any:
         """True, or under a trace the condition without which results are NaN."""
@@ -132,6 +150,20 @@ class Estimator:
                 "sweep. Read it with counts(seen), which ju.explore.plan and transition_counts take."
             )
         return owned
+
+
+def _on_unit_range(rewards: Any) -> Any:
+    return abs(rewards - 0.5) <= 0.501  # A mean may round to just beyond it.
+
+
+def _require_possible(mdp: MDP, episode: Episode) -> None:
+    """Sparse counts have no place for another transition."""
+    states = checks.indices("The episode's states", episode.states, mdp.n_states, "states")
+    actions = checks.indices("The episode's actions", episode.actions, mdp.n_actions, "actions")
+    checks.shape("The episode's states", states, H=(mdp.horizon + 1,))
+    place = np.arange(mdp.horizon), states[:-1], actions, states[1:]
+    chances = np.asarray(mdp.transition)[place[-mdp.transition.ndim :]]
+    checks.entries("The probability of the episode's step ", chances, chances > 0, "it must be of this MDP")
 
 
 def tables_of(model: Estimator, seen: Experience) -> tuple[Counts, RunningSum]:

@@ -36,6 +36,8 @@ def play(key: Array, mdp: MDP, policy: Table) -> Episode:
 def greedy(q: Array, key: Array | None = None, available: Any = None) -> tuple[Array, Array]:
     """The best value and the best action of each row. Values that differ only by rounding are tied.
 
+    A row with a NaN has the value NaN, and one without an available action -inf. Their actions mean nothing.
+
     Args:
         q: `[..., A]` values.
         key: breaks ties uniformly at random. Without it they go to the first action.

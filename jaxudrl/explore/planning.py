@@ -57,7 +57,8 @@ def plan(
     Args:
         mdp: the true MDP. Only the errors use its kernel.
         counts: an explorer's `state.counts`, or `[S, A, S']` integers. Leading axes, such as the
-            seeds of `ju.final_states`, come back in the result.
+            seeds of `ju.final_states`, come back in the result. A pooled array does not say at which
+            step a state was entered, so a bonus's `next_visits` is then zero.
         rewards: `[R, S, A]` or `[R, H, S, A]`. One `[S, A]` reward, and the default `mdp.reward`, give no R axis.
             They are paid as given, in terminal states too. An unavailable action's may be anything.
         bonus: by default UCB-Clip's, `sqrt(H² / (2 n))`. None plans on the plain estimate.
@@ -85,7 +86,8 @@ def plan(
 
         def for_one_run(counts: Counts) -> Plan:
             policy, error = target.plan(world, world.estimate(Seen.of(counts, in_order)), bonus)
-            return Plan(policy if valid is True else jnp.where(valid, policy, -1), checks.voided(error, valid))
+            error = checks.voided(error, valid)
+            return Plan(jnp.where(jnp.isnan(error)[..., None, None], -1, policy), error)
 
         return for_one_run
 
