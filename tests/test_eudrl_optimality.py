@@ -92,7 +92,7 @@ def test_ties_survive_a_long_horizon(x64):
         assert (task.optimal_policy() == 0.5).all()
 
 
-@pytest.mark.parametrize("slip", [0.0, 0.01, 0.3])
+@pytest.mark.parametrize("slip", [0.0, 0.01, 0.1, 0.3])
 def test_a_grids_symmetric_ties_are_kept(slip):
     task = ju.CommandExtension(ju.envs.gridworld(5, 200, slip))
     with jax.enable_x64(True):

@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxudrl import _checks as checks
-from jaxudrl._ops.arrays import largest, rows, stored, total
+from jaxudrl._ops.arrays import largest, rows, stored
 from jaxudrl._ops.kernel import Kernel
 from jaxudrl._tracing import survey
 
@@ -95,20 +95,25 @@ def _after(kernel: Kernel, table: Array) -> Array:
 def _compare(weights: Array, high: Array, low: Array | float = 0, error: Array | float = 0) -> tuple[Array, ...]:
     """Which actions are worse, given the successors' values; then V* as `centre + best`, and its error."""
     dtype = weights.dtype
-    centre = stored(largest(total(weights * high[:, None])))
+    centre = stored(largest(_sum(weights * high[:, None])))
     distance = stored((high - centre) + low)
-    excess = stored(total(weights * distance[:, None]))  # Q* - centre, [A, S, G]
+    excess = stored(_sum(weights * distance[:, None]))  # Q* - centre, [A, S, G]
     best = stored(largest(excess))
     rank = jnp.arange(len(excess), 0, -1)[:, None, None]
     is_best = rank == stored(largest(jnp.where(excess == best, rank, 0)))  # The first; argmax does not vectorise.
-    best_row = stored(total(jnp.where(is_best[:, None], weights.swapaxes(0, 1), 0)))
+    best_row = stored(_sum(jnp.where(is_best[:, None], weights.swapaxes(0, 1), 0)))
 
     # An entry is off by two roundings or so, and a long sum adds some. What two rows share cancels in their gap.
     terms = (weights > 0).sum(0).max(0).astype(dtype)
     fresh = jnp.finfo(dtype).eps * (2 + jnp.sqrt(terms) / 8) * abs(distance)
     errors = stored(error + fresh)
-    doubt = total(abs(weights - best_row[:, None]) * errors[:, None]) + 2 * total(best_row * fresh)
-    return best - excess > doubt + _FINEST * centre, centre, best, total(best_row * errors)
+    doubt = _sum(abs(weights - best_row[:, None]) * errors[:, None]) + 2 * _sum(best_row * fresh)
+    return best - excess > doubt + _FINEST * centre, centre, best, _sum(best_row * errors)
+
+
+def _sum(terms: Array) -> Array:
+    # Not `total`: under a plain jit, XLA repeats a written-out sum in each user and rounds the copies differently.
+    return terms.sum(0)
 
 
 def _exponent(x: Array) -> Array:
