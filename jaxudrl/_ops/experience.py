@@ -47,15 +47,15 @@ def from_tables(counts: Counts, paid: RunningSum) -> Experience:
     return Experience(by_slot.reshape(*by_slot.shape[:-2], -1), counts.visits.mT, counts.arrivals, paid)
 
 
-def to_tables(world: World, seen: Experience) -> tuple[Counts, RunningSum]:
-    """The way back."""
-    return counts(world, seen), jax.tree.map(jnp.matrix_transpose, seen.paid)
+def paid_by_state(seen: Experience) -> RunningSum:
+    """`[(H,) S, A]`, as `from_tables` takes it."""
+    return jax.tree.map(jnp.matrix_transpose, seen.paid)
 
 
 def with_episode(world: World, seen: Experience, states: Array, actions: Array, rewards: Array) -> Experience:
     (A, S), H = seen.by_pair.shape[-2:], len(actions)
     states, actions = jnp.asarray(states, jnp.int32), jnp.asarray(actions, jnp.int32)
-    pairs, rewards = actions * S + states[:-1], jnp.asarray(rewards, seen.paid.value.dtype)
+    pairs = actions * S + states[:-1]
     entries = _slots(world.kernel, states, actions) * (A * S) + pairs
     by_slot, by_pair, arrivals = Tally(*seen[:3]).add(Episode(states, actions, entries))
     if by_pair.ndim == 3:  # Each step is counted apart.

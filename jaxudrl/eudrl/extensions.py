@@ -133,11 +133,13 @@ def earned_goals(mdp: MDP, last: Table, goal_map: Table, goals: int) -> Any:
 
 
 def _is_return(value: float, returns: np.ndarray, unit: float) -> np.ndarray:
-    if not is_among(value, returns, unit):
+    place, matches = nearest_return(value, returns, unit)
+    if not matches:
         raise ValueError(f"commands asks for a return of {value:g}; those possible are {returns.round(9).tolist()}.")
-    return (np.arange(len(returns)) == abs(returns - value).argmin()).astype(float)
+    return (np.arange(len(returns)) == place).astype(float)
 
 
-def is_among(value: float, returns: np.ndarray, unit: float) -> bool:
-    """Whether it is one of the returns, up to rounding."""
-    return bool(abs(returns - value).min() <= 1e-3 * unit + ROUNDING * abs(value))
+def nearest_return(value: float, returns: np.ndarray, unit: float) -> tuple[int, bool]:
+    """Its place among the returns, and whether it equals the value up to rounding."""
+    distance = abs(returns - value)
+    return int(distance.argmin()), bool(distance.min() <= 1e-3 * unit + ROUNDING * abs(value))

@@ -15,7 +15,7 @@ from jaxudrl._ops.policies import Sharing
 from jaxudrl._ops.runs import for_each_run
 from jaxudrl._tracing.pytrees import Validated
 from jaxudrl.commands import CommandExtension, Origin, checked_table, model_of, origin_of, require_task, uniform_table
-from jaxudrl.eudrl.extensions import earned_goals, is_among, with_returns
+from jaxudrl.eudrl.extensions import earned_goals, nearest_return, with_returns
 from jaxudrl.eudrl.unfolding import MAX_DENOMINATOR, as_typed, in_units, paying_moves, unfold
 from jaxudrl.mdp import FEATURES, MDP, Table, require_mdp
 
@@ -87,10 +87,12 @@ class ReturnToGo(Validated):
 
     def goal(self, value: float) -> int:
         """The number `g` of a return to go."""
-        distance = abs(self.returns - checks.real("The return", value, -np.inf))
-        if not is_among(value, self.returns, unit_of(self.extension)):
-            raise ValueError(f"{value:g} is never left to go. The nearest is {self.returns[distance.argmin()]:g}.")
-        return int(distance.argmin())
+        place, matches = nearest_return(
+            checks.real("The return", value, -np.inf), self.returns, unit_of(self.extension)
+        )
+        if not matches:
+            raise ValueError(f"{value:g} is never left to go. The nearest is {self.returns[place]:g}.")
+        return place
 
     def uniform_policy(self) -> Array:
         """The policy that ignores its command and takes any available action at random."""

@@ -8,7 +8,6 @@ from jax import Array
 
 from jaxudrl import _checks as checks
 from jaxudrl._ops import experience
-from jaxudrl._ops.arrays import RunningSum
 from jaxudrl._ops.counts import Counts, Estimate
 from jaxudrl._ops.experience import Experience
 from jaxudrl._ops.rewards import UnitReward
@@ -62,17 +61,16 @@ class Estimator:
     """
 
     def __init__(self, mdp: MDP, per_step: bool = False) -> None:
-        self._world, self._horizon = world_of(mdp), mdp.horizon
+        self._mdp, self._world = mdp, world_of(mdp)
         self._per_step = checks.flag("per_step", per_step) or "per_step" in mdp.features or mdp.reward.ndim == 3
-        self._mdp = mdp
 
     def empty(self) -> Experience:
         """Nothing seen."""
-        return experience.nothing(self._world, self._horizon, self._per_step)
+        return experience.nothing(self._world, self._mdp.horizon, self._per_step)
 
     def add(self, seen: Experience, episode: Episode) -> Experience:
         """With one more episode of this MDP."""
-        checks.shape("The episode's actions", episode.actions, H=(self._horizon,))
+        checks.shape("The episode's actions", episode.actions, H=(self._mdp.horizon,))
         if not checks.is_traced((episode, self._mdp)):
             _require_possible(self._mdp, episode)
         rewards = checks.voided(jnp.asarray(episode.rewards, seen.paid.value.dtype), self._owns(seen))
@@ -94,7 +92,7 @@ class Estimator:
         """`[S, A]`: the mean of `[S]` values under a step's estimated kernel, and zero for an untried pair."""
         values = jnp.asarray(values, seen.paid.value.dtype)
         checks.shape("values", values, S=seen.by_pair.shape[-1:])
-        step = checks.indices("step", step, self._horizon, "steps")
+        step = checks.indices("step", step, self._mdp.horizon, "steps")
         values = checks.voided(values, self._owns(seen))
         return estimate_of(self, seen).at(step).expect(values).T
 
@@ -120,7 +118,7 @@ class Estimator:
             The greedy `actions` `[H, S]`, the first step's `values` `[S]`, and `q` `[H, S, A]`.
         """
         owned = self._owns(seen)
-        estimate, (A, S), H = estimate_of(self, seen), seen.by_pair.shape[-2:], self._horizon
+        estimate, (A, S), H = estimate_of(self, seen), seen.by_pair.shape[-2:], self._mdp.horizon
         table = self._checked_reward(seen, reward)
         zero = jnp.zeros((), estimate.dtype)
         as_it_is = UnitReward(zero, Wide.of(zero + 1), jnp.asarray(by_action(table[None])[0]), None, None, None)
@@ -164,11 +162,6 @@ def _require_possible(mdp: MDP, episode: Episode) -> None:
     place = np.arange(mdp.horizon), states[:-1], actions, states[1:]
     chances = np.asarray(mdp.transition)[place[-mdp.transition.ndim :]]
     checks.entries("The probability of the episode's step ", chances, chances > 0, "it must be of this MDP")
-
-
-def tables_of(model: Estimator, seen: Experience) -> tuple[Counts, RunningSum]:
-    """The counts and the `[(H,) S, A]` sums of rewards, for a state that is stored."""
-    return experience.to_tables(model._world, seen)
 
 
 def estimate_of(model: Estimator, seen: Experience) -> Estimate:

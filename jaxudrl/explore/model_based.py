@@ -13,14 +13,14 @@ from jaxudrl._checks import Real
 from jaxudrl._ops.arrays import RunningSum
 from jaxudrl._ops.bellman import at_step
 from jaxudrl._ops.counts import Counts, Estimate
-from jaxudrl._ops.experience import Experience, from_tables
+from jaxudrl._ops.experience import Experience, from_tables, paid_by_state
 from jaxudrl._ops.induction import Step, induction
 from jaxudrl._ops.keys import fold_in
 from jaxudrl._ops.variates import dirichlet_expectation, normal
 from jaxudrl.algorithm import Algorithm
 from jaxudrl.bonuses import Bonus
 from jaxudrl.explore.agents import Agent, Episode
-from jaxudrl.explore.estimator import Backup, Estimator, estimate_of, tables_of
+from jaxudrl.explore.estimator import Backup, Estimator, estimate_of
 from jaxudrl.explore.playing import Shown, played
 from jaxudrl.explore.settings import require_bonus, settings_of_bonus
 from jaxudrl.mdp import MDP
@@ -41,7 +41,10 @@ def _empty(model: Estimator) -> Experience:
 
 
 def _shown(model: Estimator) -> Shown:
-    return Shown(lambda seen: ModelState(*tables_of(model, seen)), lambda state: from_tables(state.counts, state.paid))
+    return Shown(
+        lambda seen: ModelState(model.counts(seen), paid_by_state(seen)),
+        lambda state: from_tables(state.counts, state.paid),
+    )
 
 
 def psrl(mdp: MDP, scale: Real = 1.0, *, regret: str = "exact") -> Algorithm:
@@ -156,6 +159,7 @@ def learning_ucbvi(mdp: MDP, bonus: Bonus | None, *, per_step: bool = False, reg
         ```
     """
     model, bonus = Estimator(mdp, per_step), require_bonus("bonus", bonus)
+    tables = _shown(model)
 
     def init(_: Array) -> LearningState:
         return LearningState(_empty(model), model.optimistic(_empty(model), None))
@@ -165,10 +169,11 @@ def learning_ucbvi(mdp: MDP, bonus: Bonus | None, *, per_step: bool = False, reg
         return LearningState(seen, model.optimistic(seen, bonus, previous=state.backup))
 
     def to_user(state: LearningState) -> ModelState:
-        return ModelState(*tables_of(model, state.seen), state.backup.q, state.backup.chosen, state.backup.values)
+        seen, backup = state
+        return tables.to_user(seen)._replace(q=backup.q, actions=backup.chosen, values=backup.values)
 
     def to_agent(state: Any) -> LearningState:
-        return LearningState(from_tables(state.counts, state.paid), Backup(state.actions, state.values, state.q.mT))
+        return LearningState(tables.to_agent(state), Backup(state.actions, state.values, state.q.mT))
 
     agent = Agent(init, lambda _, state: state.backup.chosen, update, lambda state: state.backup.values)
     return played(mdp, agent, regret, settings_of_bonus(bonus, mdp), shown=Shown(to_user, to_agent))
